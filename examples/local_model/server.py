@@ -18,6 +18,7 @@ def thread_count() -> int:
 def main(model: str, template: str | None = None) -> None:
     params = xllamacpp.CommonParams()
     params.model.path = model
+    params.model_alias = {Path(model).stem}  # Or every reply would carry the file's full path.
     params.hostnames = ["127.0.0.1"]
     params.port = 0  # The system picks a free one.
     params.offline = True
