@@ -46,6 +46,7 @@ class FakeProvider:
     def reset(self):
         """Forget the script and all requests. Connections stay open, as clients pool them."""
         self.respond = None
+        self.strict = True
         self.requests = []
         self.refused = []
         self.mistral_refuses_user_after_tool = False  # it once did
@@ -100,7 +101,8 @@ class FakeProvider:
         request.body = read_json(request.raw)
         try:
             route.wire.read(request)
-            route.check(request, self)
+            if self.strict:
+                route.check(request, self)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Refusal(f"malformed request: {error!r}") from error
         streams = request.body.get("stream") or ":streamGenerateContent" in request.path

@@ -1,0 +1,353 @@
+"""`Agent`: the public face of a conversation."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from stepframe._arguments import checked_number, checked_routes, given_wishes, settled_wishes
+from stepframe._edges.conversation import Conversation
+from stepframe._edges.drivers import AsyncDeltas, AsyncRun, SyncRun
+from stepframe._edges.sub_agent import sub_agent_tool
+from stepframe._logic.history import History
+from stepframe._logic.messages import to_messages
+from stepframe._logic.options import checked_options
+from stepframe._logic.output import checked_output
+from stepframe._logic.repair import Repair
+from stepframe._logic.rows import Row
+from stepframe._logic.shown import user_content
+from stepframe._logic.tools import AnyTool, ToolSpec, checked_tools
+from stepframe._loop.hooks import Step, checked_hooks
+from stepframe._loop.loop import run_by_hand, run_turn
+from stepframe._loop.turn import HOOKS, Hook, Hooks, Settings, Wishes
+from stepframe._values.calls import Result, ToolCall, ToolResult
+from stepframe._values.deltas import Delta
+from stepframe._values.jsontext import Json
+from stepframe._values.model import Model, Profile
+from stepframe._values.usage import Ledger, Usage
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Tools = Iterable[AnyTool] | None
+JsonMode = bool | Json | type[Any] | None
+Path = str | os.PathLike[str]
+
+
+class Agent:
+    """A model, its tools and one conversation. Subclass it and call `setup`, or use it directly.
+
+    `Agent(...)` takes the arguments of `setup`.
+    """
+
+    def __init__(
+        self, system_message: str | None = None, model: str | Model | None = None, **settings: Any
+    ) -> None:
+        Agent.setup(self, system_message, model, **settings)
+
+    def setup(
+        self,
+        system_message: str | None = None,
+        model: str | Model | None = None,
+        *,
+        tools: Tools = None,
+        before_call: Hooks = None,
+        after_call: Hooks = None,
+        before_step: Hooks = None,
+        after_step: Hooks = None,
+        parallel_tools: bool = False,
+        max_steps: int | None = 25,
+        max_usd: float | None = None,
+        prices: Mapping[str, float] | None = None,
+        retries: int = 2,
+        repairs: int = 2,
+        timeout: float | None = 120,
+        fallback_models: Sequence[str | Model | Json] | None = None,
+        citations: bool = False,
+        prompt_caching: bool = True,
+        max_result_chars: int = 50_000,
+        db: Path | None = None,
+        session: str | None = None,
+        options: Json | None = None,
+        **params: Any,
+    ) -> None:
+        """Configure the agent and start its conversation, or resume `session` from `db`.
+
+        Args:
+            model: A LiteLLM name or a `Model`. The default is `$STEPFRAME_MODEL`, else gpt-6-luna.
+            tools: Functions, methods and `Tool` instances.
+            before_call: A hook or a list of them, as are the next three. See the methods.
+            parallel_tools: Run all of a step's calls together.
+            max_steps: Requests in one `chat` call; `None` lifts the limit.
+            max_usd: A cap on the cost of the agent's whole life, checked before each request.
+            prices: `{"input": ..., "output": ...}` in USD per million tokens.
+            retries: Further tries of a failed request, before `fallback_models`.
+            repairs: How often an invalid structured answer is sent back.
+            timeout: Seconds that a request may go without progress.
+            citations: Tie spans of the answer to the tool results that support them.
+            prompt_caching: Place Anthropic's cache markers.
+            max_result_chars: How much of one result the model sees at once.
+            db: A SQLite path or a `postgresql://` URL that stores `session` as it goes.
+            options: LiteLLM parameters such as `api_key` or `temperature`, as are `params`.
+        """
+        if not isinstance(system_message, str | None):
+            raise TypeError(f"system_message must be text, not {type(system_message).__name__}.")
+        if (db is None) != (session is None):
+            raise ValueError('db and session go together: setup(db="chats.db", session="name").')
+        chains = zip(HOOKS, (before_call, after_call, before_step, after_step), strict=True)
+        timeout = checked_number("timeout", timeout, 0.001, whole=False, none=True)
+        settings = Settings(
+            name=type(self).__name__,
+            options=checked_options({"timeout": timeout}, options, params),
+            tools=checked_tools(() if tools is None else tools),
+            hooks={kind: checked_hooks(kind, given) for kind, given in chains},
+            parallel_tools=parallel_tools,
+            max_steps=checked_number("max_steps", max_steps, 1, none=True),
+            retries=checked_number("retries", retries, 0),
+            repairs=checked_number("repairs", repairs, 0),
+            citations=citations,
+            prompt_caching=prompt_caching,
+            routes=checked_routes(model, prices, fallback_models),
+        )
+        rows = [Row("system", system_message)] if system_message else []
+        history = History(rows, checked_number("max_result_chars", max_result_chars, 1))
+        ledger = Ledger(max_usd=checked_number("max_usd", max_usd, 0, whole=False, none=True))
+        conversation = Conversation(settings, history, ledger)
+        if earlier := vars(self).get("_stepframe"):
+            earlier.close()
+        if db is not None and session is not None:
+            from stepframe._edges.store import Store
+
+            conversation.resume(Store(db, session))
+        vars(self)["_stepframe"] = conversation
+
+    def chat(
+        self,
+        user_message: Any = None,
+        *,
+        tools: Tools = None,
+        json_mode: JsonMode = False,
+        tool_choice: str | Json = "auto",
+        stop_words: Sequence[str] | None = None,
+        before_call: Hooks = None,
+        after_call: Hooks = None,
+        execute_tools: bool = True,
+        options: Json | None = None,
+    ) -> Generator[Delta, None, None]:
+        """Run one turn and yield its deltas. With no message, carry on an unfinished turn.
+
+        Args:
+            user_message: Text, a PIL image, a `Path` to an image, a DataFrame, or a list of these.
+            tools: Replace those of `setup` for this turn.
+            json_mode: A schema, a Pydantic class, or True for `structured_outputs()`.
+            tool_choice: "auto", "none", or "required" or a tool's name for the first step.
+            before_call: Hooks that run after the agent's own, as does `after_call`.
+            execute_tools: False ends the turn `paused`, with the calls in `pending`.
+            options: LiteLLM parameters for this turn.
+        """
+        given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
+        run: SyncRun = _start(self, SyncRun, True, user_message, *given, execute_tools, options)
+        return run.deltas()
+
+    def achat(
+        self,
+        user_message: Any = None,
+        *,
+        tools: Tools = None,
+        json_mode: JsonMode = False,
+        tool_choice: str | Json = "auto",
+        stop_words: Sequence[str] | None = None,
+        before_call: Hooks = None,
+        after_call: Hooks = None,
+        execute_tools: bool = True,
+        options: Json | None = None,
+    ) -> AsyncGenerator[Delta, None]:
+        """`chat` for `async for`. Plain tools run in threads, so the event loop is not blocked."""
+        given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
+        run = _start(self, AsyncRun, True, user_message, *given, execute_tools, options)
+        return cast(AsyncGenerator[Delta, None], AsyncDeltas(run))
+
+    def run(self, user_message: Any = None, **arguments: Any) -> Result:
+        """Run one turn to its end. Takes the arguments of `chat`.
+
+        An answer that was cut off or refused is an `OutputError`.
+        """
+        for delta in _start(self, SyncRun, False, user_message, **arguments).deltas():
+            last = delta
+        return cast(Result, last.value)
+
+    async def arun(self, user_message: Any = None, **arguments: Any) -> Result:
+        """`run` for `await`."""
+        async for delta in _start(self, AsyncRun, False, user_message, **arguments).deltas():
+            last = delta
+        return cast(Result, last.value)
+
+    def before_call(self, tool: ToolSpec, call: ToolCall) -> Any:
+        """Override to edit `call.arguments`, or to raise `CancelToolCall` or `PauseToolCall`."""
+
+    def after_call(self, tool: ToolSpec, call: ToolCall, result: ToolResult) -> Any:
+        """Override to replace `result.output`, or to read `result.exception`."""
+
+    def before_step(self, step: Step) -> Any:
+        """Override to edit `step.messages`, `step.tools` or `step.options` for one request."""
+
+    def after_step(self, step: Step) -> Any:
+        """Override to read `step.text`, and to call `step.again()` or `step.stop()`."""
+
+    def structured_outputs(self) -> Any:
+        """Override to give `json_mode=True` its schema, from `structured_outputs_gen`."""
+
+    @property
+    def messages(self) -> pd.DataFrame:
+        """The history. Edit it in place, or assign a DataFrame or OpenAI-style messages."""
+        return cast("pd.DataFrame", _of(self).frame())
+
+    @messages.setter
+    def messages(self, history: pd.DataFrame | Sequence[Any]) -> None:
+        _of(self).assign(history)
+
+    @property
+    def usage(self) -> Usage:
+        """Tokens and cost so far. Edits to the history do not change it."""
+        return _of(self).ledger.usage.copy()
+
+    @property
+    def max_usd(self) -> float | None:
+        """The cap on this agent's cost. Raise it, and call `chat()`, to go on after the limit."""
+        return _of(self).ledger.max_usd
+
+    @max_usd.setter
+    def max_usd(self, usd: float | None) -> None:
+        _of(self).ledger.max_usd = checked_number("max_usd", usd, 0, whole=False, none=True)
+
+    @property
+    def pending(self) -> list[ToolCall]:
+        """The calls that have not run yet, with the arguments that an approval would cover."""
+        return _of(self).pending()
+
+    def approve(self, call: ToolCall | str) -> None:
+        """Allow one of `pending`, or the call with that id. `chat()` then runs it."""
+        _of(self).decide(call, None)
+
+    def reject(self, call: ToolCall | str, why: str = "The user declined.") -> None:
+        """Cancel one of `pending`, or the call with that id. `chat()` then tells the model why."""
+        _of(self).decide(call, str(why))
+
+    def execute_tool_calls(
+        self, *, before_call: Hooks = None, after_call: Hooks = None
+    ) -> list[ToolResult]:
+        """Run the `pending` calls, up to any that needs approval. `chat()` then carries on."""
+        results: list[ToolResult] = []
+        for _ in _start_by_hand(self, SyncRun, results, before_call, after_call).deltas():
+            pass
+        return results
+
+    async def aexecute_tool_calls(
+        self, *, before_call: Hooks = None, after_call: Hooks = None
+    ) -> list[ToolResult]:
+        """`execute_tool_calls` for `await`."""
+        results: list[ToolResult] = []
+        async for _ in _start_by_hand(self, AsyncRun, results, before_call, after_call).deltas():
+            pass
+        return results
+
+    def as_tool(self, name: str, description: str) -> ToolSpec:
+        """This agent as a tool that takes one string. Each call starts a fresh conversation."""
+        return sub_agent_tool(name, description, self, partial(_of, self), partial(_hooks, self))
+
+    def to_openai(self) -> list[Json]:
+        """The history as OpenAI-style messages, which can be assigned to `messages`."""
+        history = _of(self).history
+        history.read_back()
+        messages = Repair(to_messages(history.rows, history.limit), Profile("")).messages
+        return [{k: v for k, v in message.items() if k != "provider_data"} for message in messages]
+
+    def save(self, path: Path) -> None:
+        """Write the history, usage and open calls to a JSON Lines file, atomically."""
+        from stepframe._edges.files import write_file
+
+        conversation = _of(self)
+        conversation.history.read_back()
+        write_file(path, conversation.history.rows, conversation.state())
+
+    def load(self, path: Path) -> None:
+        """Take up a conversation that `save` wrote. A damaged file changes nothing."""
+        from stepframe._edges.files import read_file
+
+        _of(self).load(*read_file(path))
+
+
+def _of(agent: Agent) -> Conversation:
+    """The state has one attribute of its own, so that a subclass is free to use any other."""
+    try:
+        return cast(Conversation, vars(agent)["_stepframe"])
+    except KeyError:
+        raise TypeError(f"Call self.setup(...) in {type(agent).__name__}.__init__ first.") from None
+
+
+def _hooks(agent: Agent, *extra: dict[str, list[Hook]]) -> dict[str, list[Hook]]:
+    """The overridden method, then the hooks given to `setup`, then those given for the turn."""
+    chains = {}
+    for kind in HOOKS:
+        method = getattr(agent, kind)
+        own = None if getattr(method, "__func__", None) is getattr(Agent, kind) else method
+        given = (
+            hook for hooks in (_of(agent).settings.hooks, *extra) for hook in hooks.get(kind, ())
+        )
+        chains[kind] = [*checked_hooks(kind, own), *given]
+    return chains
+
+
+def _start(
+    agent: Agent,
+    driver: Any,
+    live: bool,
+    message: Any,
+    /,
+    tools: Any = None,
+    json_mode: Any = False,
+    tool_choice: Any = "auto",
+    stop_words: Any = None,
+    before_call: Any = None,
+    after_call: Any = None,
+    execute_tools: bool = True,
+    options: Any = None,
+    **unknown: Any,
+) -> Any:
+    for name in unknown:
+        raise TypeError(
+            f"run() has no argument {name!r}. LiteLLM parameters go in options={{...}}."
+        )
+    conversation = _of(agent)
+    content = None if message is None else user_content(message)
+    output = None
+    if json_mode is not False and json_mode is not None:
+        output = checked_output(agent.structured_outputs() if json_mode is True else json_mode)
+    hooks = {"before_call": before_call, "after_call": after_call}
+    given = given_wishes(tools, output, tool_choice, stop_words, options, **hooks)
+
+    def plan() -> tuple[Wishes, dict[str, list[Hook]]]:
+        wishes = settled_wishes(conversation, given, resuming=content is None)
+        return wishes, _hooks(agent, wishes.hooks)
+
+    return conversation.start(driver, run_turn, plan, content, live=live, execute=execute_tools)
+
+
+def _start_by_hand(
+    agent: Agent, driver: Any, results: list[ToolResult], before: Any, after: Any
+) -> Any:
+    conversation = _of(agent)
+    given = given_wishes(None, None, "auto", None, None, before_call=before, after_call=after)
+
+    def plan() -> tuple[Wishes, dict[str, list[Hook]]]:
+        # These hooks add to the turn's own, unless they take the place of those that a load lost.
+        lost = conversation.wishes.lost.get("hooks", ())
+        found = {kind: chain for kind, chain in given.hooks.items() if kind in lost}
+        added = {kind: chain for kind, chain in given.hooks.items() if kind not in lost}
+        wishes = settled_wishes(conversation, replace(given, hooks=found), resuming=True)
+        return wishes, _hooks(agent, wishes.hooks, added)
+
+    return conversation.start(driver, partial(run_by_hand, results=results), plan, live=False)

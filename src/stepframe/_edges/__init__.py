@@ -1,0 +1,1 @@
+"""Everything that touches the world: models, threads, files, databases and pandas."""

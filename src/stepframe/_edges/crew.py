@@ -1,0 +1,159 @@
+"""Running tools: on the caller's thread, on threads of their own, or on an event loop.
+
+A generator tool waits at each `yield` until the consumer asks for more, wherever it runs.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from stepframe._loop.effects import FINISHED, Job
+
+Event = tuple[Job, Any]
+
+
+class Returned(Exception):
+    """How an async generator of ours returns a value, which the language has no syntax for."""
+
+
+class Crew:
+    """The jobs of one group of calls. `post` must be safe to call from any thread."""
+
+    def __init__(self, post: Callable[[Event], Any], event_loop: Callable[[], Any]) -> None:
+        self._post, self._event_loop = post, event_loop
+        self._deadlines: dict[Job, float] = {}  # of the jobs that are still wanted
+        self._resume: dict[Job, Callable[[], Any]] = {}
+        self._cancel: dict[Job, Callable[[], Any]] = {}
+        self._paused: tuple[Job, float] | None = None
+
+    def start(self, job: Job, inline: bool = False) -> Iterator[Any] | None:
+        """Start a job. If it is `inline`, the caller runs it by iterating over its progress."""
+        self._deadlines[job] = time.monotonic() + (job.timeout or float("inf"))
+        work = self._work(job)
+        if inspect.iscoroutinefunction(job.function) or inspect.isasyncgenfunction(job.function):
+            job.context.run(next, work, None)
+        elif inline:
+            return work
+        else:  # a daemon, so that a tool which hangs cannot keep the program alive
+            run = (self._in_thread, job, work)
+            threading.Thread(
+                target=job.context.run, args=run, name="stepframe-tool", daemon=True
+            ).start()
+        return None
+
+    def resume(self) -> None:
+        """Let the job that last reported go on. The consumer's time is not held against it."""
+        if self._paused:
+            (job, since), self._paused = self._paused, None
+            if job in self._deadlines:
+                self._deadlines[job] += time.monotonic() - since
+                self._resume[job]()
+
+    def patience(self) -> float | None:
+        deadline = min(self._deadlines.values())
+        return None if deadline == float("inf") else max(deadline - time.monotonic(), 0)
+
+    def accept(self, event: Event | None) -> Event | None:
+        """The event, unless it is stale. `None` comes in when `patience` has run out."""
+        if event is None:
+            job = min(self._deadlines, key=self._deadlines.__getitem__)
+            job.timed_out = not job.done
+            self._abandon(job)
+            return job, FINISHED
+        job, progress = event
+        if job not in self._deadlines:
+            return None
+        if progress is not FINISHED:
+            self._paused = job, time.monotonic()
+        elif not isinstance(job.error, Exception | None):
+            raise job.error  # sys.exit() in a tool ends the program, on any thread
+        else:
+            del self._deadlines[job]
+        return event
+
+    def stop(self) -> None:
+        for job in list(self._deadlines):
+            self._abandon(job)
+
+    def _abandon(self, job: Job) -> None:
+        del self._deadlines[job]
+        with suppress(RuntimeError):  # its event loop has closed
+            if stop := self._cancel.get(job) or self._resume.get(job):
+                stop()
+
+    def _work(self, job: Job) -> Iterator[Any]:
+        try:
+            output = job.function(**job.arguments)
+            if inspect.isgenerator(output):
+                output = yield from output
+        except Exception as error:
+            return self._finish(job, None, error)
+        if inspect.isawaitable(output) or inspect.isasyncgen(output):
+            import asyncio
+
+            task = asyncio.run_coroutine_threadsafe(self._on_loop(job, output), self._event_loop())
+            self._cancel[job] = task.cancel
+            if inspect.iscoroutine(output):  # no "never awaited" warning if it is cancelled first
+                task.add_done_callback(lambda _: _close_unstarted(output))
+        else:
+            self._finish(job, output)
+
+    def _in_thread(self, job: Job, work: Any) -> None:
+        gate = threading.Semaphore(0)
+        self._resume[job] = gate.release
+        try:
+            for progress in work:
+                if job in self._deadlines:
+                    self._send(job, progress)
+                    gate.acquire()
+                if job not in self._deadlines:
+                    work.close()
+        except BaseException as error:
+            self._finish(job, None, error)
+
+    async def _on_loop(self, job: Job, work: Any) -> None:
+        import asyncio
+
+        try:
+            output = None
+            if not inspect.isasyncgen(work):
+                output = await work
+            else:
+                gate, loop = asyncio.Semaphore(0), asyncio.get_running_loop()
+                self._resume[job] = lambda: loop.call_soon_threadsafe(gate.release)
+                try:
+                    async for output in work:
+                        self._send(job, output)
+                        await gate.acquire()
+                finally:
+                    await work.aclose()
+        except Returned as returned:
+            self._finish(job, returned.args[0])
+        except asyncio.CancelledError:
+            if job not in self._deadlines:
+                raise
+            self._finish(job, None, RuntimeError("Something that the tool awaited was cancelled."))
+        except BaseException as error:
+            self._finish(job, None, error)
+        else:
+            self._finish(job, output)
+
+    def _finish(self, job: Job, output: Any, error: BaseException | None = None) -> None:
+        if job in self._deadlines:
+            job.output, job.error, job.done = output, error, True
+            self._send(job, FINISHED)
+
+    def _send(self, job: Job, progress: Any) -> None:
+        with suppress(RuntimeError):  # the caller's event loop has closed
+            self._post((job, progress))
+
+
+def _close_unstarted(coroutine: Any) -> None:
+    if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+        with suppress(ValueError):  # it began after all, and is being cancelled
+            coroutine.close()

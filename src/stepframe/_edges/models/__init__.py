@@ -1,0 +1,1 @@
+"""The two models, and the HTTP and price table that they share."""

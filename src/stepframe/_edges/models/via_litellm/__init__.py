@@ -1,0 +1,99 @@
+"""The default model. All knowledge of LiteLLM's insides is in this package."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncGenerator, Generator
+from functools import lru_cache
+
+from stepframe._edges.models import http
+from stepframe._edges.models.prices import table_entry
+from stepframe._edges.models.via_litellm import carried, loading, stock
+from stepframe._logic.profiles import profile_for
+from stepframe._values.errors import ModelError
+from stepframe._values.jsontext import Json
+from stepframe._values.model import Profile
+
+_GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
+
+
+class LiteLLMModel:
+    """LiteLLM builds every request. We carry it where we know the wire; else LiteLLM does."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        loading.load_in_background()
+
+    @property
+    def is_loaded(self) -> bool:
+        return loading.is_loaded()
+
+    def load(self) -> None:
+        loading.litellm()
+
+    def profile(self, options: Json) -> Profile:
+        base = options.get("api_base") or options.get("base_url")
+        bare, provider = _resolve(self.name, options.get("custom_llm_provider"), base)
+        bare = bare.removeprefix("responses/")
+        entry = table_entry(options.get("base_model", ""), f"{provider}/{bare}", self.name)
+        if not entry and (row := table_entry(bare)):
+            # The same name can cost more, or less, at another provider.
+            owner = re.split("[_-]", row["litellm_provider"])[0]
+            entry = row if owner == re.split("[_-]", provider)[0] or provider == "azure" else {}
+        return profile_for(self.name, provider, entry)
+
+    def stream(self, request: Json) -> Generator[Json, None, None]:
+        call, provider = self._call(request)
+        post = carried.build(call, provider)
+        yield from http.stream(post) if post else stock.stream(call)
+
+    async def astream(self, request: Json) -> AsyncGenerator[Json, None]:
+        import asyncio
+
+        call, provider = self._call(request)
+        post = await asyncio.to_thread(carried.build, call, provider)  # it can refresh a token
+        chunks = http.astream(post) if post else stock.astream(call)
+        try:
+            async for chunk in chunks:
+                yield chunk
+        finally:
+            await chunks.aclose()
+
+    def _call(self, request: Json) -> tuple[Json, str]:
+        """The arguments of `litellm.completion`, and the provider."""
+        profile, name = self.profile(request), self.name
+        gpt = _GPT.fullmatch(name) if profile.provider == "openai" and profile.entry else None
+        # From 5.6, tools need Responses. LiteLLM sees to that only on OpenAI's own host.
+        if gpt and (int(gpt[2]), int(gpt[3] or 0)) >= (5, 6):
+            if "tools" in request and request.get("reasoning_effort") != "none":
+                name = f"openai/responses/{gpt[1]}"
+        call = {"stream_options": {"include_usage": True}, **request}
+        call.update(model=name, stream=True, max_retries=0)
+        if profile.provider == "bedrock" and "tools" not in call:
+            if any("tool_calls" in message for message in call["messages"]):
+                unused = {
+                    "name": "unused",
+                    "description": "Never call this.",
+                    "parameters": {"type": "object"},
+                }
+                call["tools"] = [{"type": "function", "function": unused}]  # it insists on one
+        return call, profile.provider
+
+
+@lru_cache(maxsize=256)
+def _resolve(name: str, provider: str | None, api_base: str | None) -> tuple[str, str]:
+    litellm = loading.litellm()
+    with loading.quiet():
+        try:
+            found = litellm.get_llm_provider(
+                litellm.model_alias_map.get(name, name), provider, api_base
+            )
+            return found[0], found[1]
+        except litellm.BadRequestError:
+            pass
+    raise ModelError(
+        f"LiteLLM does not know the model {name!r}. Check the name, or put its provider first, as "
+        f'in "openai/{name}".',
+        status=404,
+        sent=False,
+    )

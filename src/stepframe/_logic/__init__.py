@@ -1,0 +1,1 @@
+"""Pure logic: tools, rows, requests, replies and outputs. No I/O."""

@@ -1,0 +1,99 @@
+"""Images and Matplotlib figures as data URLs that every provider accepts."""
+
+from __future__ import annotations
+
+import base64
+import io
+import sys
+import weakref
+from typing import Any
+
+MAX_SIDE = 2000  # Anthropic's limit once a request holds over 20 images; the strictest known
+MAX_PNG_BYTES = 1_000_000
+
+_urls: dict[int, str] = {}  # by id(), since images compare by value and do not hash
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` that imports nothing: if the module is not loaded, nothing is of its types."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_image(value: Any) -> bool:
+    return is_instance(value, "PIL.Image", "Image")
+
+
+def is_figure(value: Any) -> bool:
+    return is_instance(value, "matplotlib.figure", "Figure")
+
+
+def upright(image: Any) -> Any:
+    """A loaded copy, turned as its EXIF says."""
+    from PIL import ImageOps
+
+    return ImageOps.exif_transpose(image)
+
+
+def open_image(source: Any) -> Any:
+    from PIL import Image
+
+    with Image.open(source) as image:
+        return upright(image)
+
+
+def from_data_url(url: str) -> Any:
+    return open_image(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+
+
+def draw(figure: Any) -> Any:
+    """A figure as a PIL image."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 0})
+    return open_image(buffer)
+
+
+def data_url(picture: Any) -> str:
+    """Encode an image or a figure, once for as long as it lives."""
+    key = id(picture)
+    if key not in _urls:
+        _urls[key] = _encode(draw(picture) if is_figure(picture) else upright(picture))
+        weakref.finalize(picture, _urls.pop, key, None)
+    return _urls[key]
+
+
+def _encode(image: Any) -> str:
+    if not image.width or not image.height:
+        raise ValueError("The image has no pixels.")
+    image = _as_rgb(image)
+    image.thumbnail((MAX_SIDE, MAX_SIDE))
+    image.info.clear()  # metadata can hold a location, and a stale colour profile
+    # Lossless for drawings and small images; photographs would be huge and slow as PNG.
+    lossless = image.width * image.height * 3 < MAX_PNG_BYTES or image.getcolors(8192)
+    kind, buffer = "png", io.BytesIO()
+    if lossless:
+        image.save(buffer, kind, compress_level=3)
+    if not lossless or buffer.tell() > MAX_PNG_BYTES:
+        kind, buffer = "jpeg", io.BytesIO()
+        image.save(buffer, kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _as_rgb(image: Any) -> Any:
+    from PIL import Image
+
+    if image.mode.startswith(("I", "F")):  # convert() would clip these to white
+        import numpy as np
+
+        pixels = np.nan_to_num(np.asarray(image, dtype="float64"))
+        peak = pixels.max()
+        ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+        white = next((top for top in ranges if peak <= top), peak)
+        image = Image.fromarray((pixels * 255 / white).clip(0, 255).round().astype("uint8"))
+    elif image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,65 @@
+"""A DataFrame or Series as the text that a model reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepframe._logic.images import is_instance
+from stepframe._values.jsontext import shorten
+
+WHOLE_ROWS = 50
+PREVIEW_ROWS = 5
+PREVIEW_COLUMNS = 30
+PREVIEW_CELL = 120
+LISTED_COLUMNS = 100
+
+
+def is_table(value: Any) -> bool:
+    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
+
+
+def as_frame(table: Any) -> Any:
+    return (
+        table if table.ndim == 2 else table.to_frame("value" if table.name is None else table.name)
+    )
+
+
+def describe(table: Any, handle: str, limit: int) -> tuple[str, bool]:
+    """The table's text, and whether that is all of it."""
+    frame = as_frame(table)
+    rows, columns = frame.shape
+    listed = zip(frame.columns[:LISTED_COLUMNS], frame.dtypes, strict=False)
+    types = ", ".join(f"{_label(name)} ({dtype})" for name, dtype in listed)
+    if columns > LISTED_COLUMNS:
+        types += f", and {columns - LISTED_COLUMNS:,} more"
+    head = f"Table {handle}: {rows:,} rows x {columns:,} columns\nColumns: {types}\n"
+    if rows <= WHOLE_ROWS and rows * columns < limit:
+        whole = head + as_csv(frame)
+        if len(whole) <= limit:
+            return whole, True
+    sample = frame.iloc[:PREVIEW_ROWS, :PREVIEW_COLUMNS]
+    cut = f" and {PREVIEW_COLUMNS} columns" if columns > PREVIEW_COLUMNS else ""
+    note = f"This is a preview: only the first {len(sample)} rows{cut}. The handle gives all of it."
+    return f"{head}{note}\n{as_csv(sample, PREVIEW_CELL)}", False
+
+
+def as_csv(frame: Any, cell_limit: int | None = None) -> str:
+    index = frame.index
+    numbered = index.names == [None] and list(index) == list(range(len(index)))
+    flat = frame.set_axis([_label(name) for name in frame.columns], axis=1)
+    if cell_limit:
+        for position, dtype in enumerate(flat.dtypes):
+            if dtype.kind in "OSU":
+                cells = flat.iloc[:, position].astype(object)
+                short = cells.map(lambda cell: shorten(str(cell), cell_limit), na_action="ignore")
+                flat.isetitem(position, short)
+    labels = ["index" if name is None else _label(name) for name in index.names]
+    text: str = flat.to_csv(
+        index=not numbered, index_label=labels, na_rep="<NA>", lineterminator="\n"
+    )
+    return text.rstrip("\n")
+
+
+def _label(name: Any) -> str:
+    parts = name if isinstance(name, tuple) else (name,)
+    return " / ".join(str(part) for part in parts if part != "")

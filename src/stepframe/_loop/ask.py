@@ -1,0 +1,164 @@
+"""Getting one reply: the only place that retries, falls back, and counts the cost."""
+
+from __future__ import annotations
+
+import random
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from stepframe._logic.cost import is_priced
+from stepframe._logic.failures import broken, redacted, secrets_in
+from stepframe._logic.options import PORTABLE
+from stepframe._logic.profiles import profile_for
+from stepframe._logic.reply import Reply
+from stepframe._logic.request import Draft, Prepared, estimate_tokens, prepare
+from stepframe._logic.rows import Row
+from stepframe._loop import effects
+from stepframe._loop.effects import Steps
+from stepframe._loop.turn import PACER, Route, Turn
+from stepframe._values.errors import ModelError, RateLimitError, StreamInterrupted
+from stepframe._values.jsontext import Json
+from stepframe._values.model import Profile
+from stepframe._values.usage import Usage, add_usage
+
+FIRST_WAIT, LONGEST_WAIT = 0.5, 8.0
+LONGEST_HINT = 60.0  # a server that asks for more is out of quota, and waiting would only hang
+
+
+@dataclass
+class Target:
+    route: Route
+    profile: Profile
+    options: Json
+    prices: Json | None
+
+
+@dataclass
+class Answer:
+    reply: Reply
+    prepared: Prepared
+    model: str
+    usage: Usage
+    seconds: float
+
+    def cells(self, turn: Turn) -> Json:
+        """The cells of the one row that carries this request's cost."""
+        usage = add_usage(self.usage, turn.unbilled) if turn.unbilled else self.usage
+        turn.unbilled = None
+        costs = {key: dict(usage)[key] for key in ("prompt_tokens", "completion_tokens", "usd")}
+        return {**costs, "seconds": self.seconds}
+
+
+def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
+    """`aside` is a hook's own request: it yields no delta and leaves no row."""
+    targets = yield from _targets(turn, draft.options)
+    pacer, first_error = PACER.get(), None
+    for target in targets:
+        prepared, failures = prepare(draft, target.options, target.profile), 0
+        while True:
+            turn.ledger.check()
+            while pacer and (delay := pacer.delay()) > 0:
+                yield effects.sleep(delay)
+            reply = Reply(turn.step, draft.output is not None, prepared.markers)
+            try:
+                answer = yield from _attempt(turn, target, prepared, reply, aside)
+            except ModelError as failure:
+                error = redacted(failure, secrets_in(target.options))
+            else:
+                if pacer:
+                    pacer.passed()
+                return answer
+            if turn.live and not aside and reply.text.strip():
+                raise StreamInterrupted(
+                    f"The reply broke off, and what came is kept as a partial row. {error}",
+                    status=error.status,
+                    message=error.message,
+                )
+            limited = isinstance(error, RateLimitError)
+            if not error.retryable or (error.retry_after or 0) > LONGEST_HINT:
+                break
+            if not (pacer and limited and pacer.throttled(error)):
+                if (failures := failures + 1) > turn.settings.retries:
+                    break
+                backoff = min(FIRST_WAIT * 2 ** (failures - 1), LONGEST_WAIT) * random.uniform(
+                    0.75, 1
+                )
+                yield effects.sleep(backoff if error.retry_after is None else error.retry_after)
+        error.sent |= first_error is not None
+        # A fault in the request or the key would be hidden, not mended, by another model.
+        if not (error.retryable or limited or error.status == 402):
+            break
+        first_error = first_error or error
+    raise error
+
+
+def _attempt(
+    turn: Turn, target: Target, prepared: Prepared, reply: Reply, aside: bool
+) -> Steps[Answer]:
+    name, request, began = target.profile.name, prepared.request, time.perf_counter()
+    span = turn.span and turn.span.child("request", profile=target.profile, request=request)
+
+    def account(error: BaseException | None) -> Answer:
+        estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
+        usage = reply.usage(estimate, target.prices or target.profile.entry, not target.prices)
+        answer = Answer(reply, prepared, name, usage, time.perf_counter() - began)
+        if billed := error is None or reply.is_billable:
+            turn.ledger.add(usage)
+            if aside:
+                turn.unbilled = add_usage(turn.unbilled, usage) if turn.unbilled else usage
+            elif error:
+                place = {"turn": turn.number, "step": turn.step, **answer.cells(turn)}
+                turn.history.append(
+                    Row("assistant", reply.text, status="partial", model=name, **place)
+                )
+        if span:
+            span.end(error, reply=reply, usage=usage if billed else None)
+        return answer
+
+    try:
+        try:
+            yield effects.open_stream(target.route.model, request)
+            while (chunk := (yield effects.READ)) is not None:
+                try:
+                    deltas = reply.add(chunk)
+                except (AttributeError, TypeError):
+                    raise broken(f"The stream held a malformed chunk: {chunk!r:.300}") from None
+                if not aside:
+                    for delta in deltas:
+                        yield delta
+            for delta in reply.end():
+                if not aside:
+                    yield delta
+        except ModelError:
+            yield effects.CLOSE
+            raise
+    except BaseException as error:
+        account(error)
+        raise
+    return account(None)
+
+
+def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
+    targets: list[Target] = []
+    for route in turn.settings.routes:
+        if not getattr(route.model, "is_loaded", True):
+            yield effects.block(route.model.load)  # type: ignore[attr-defined]
+        describe = getattr(route.model, "profile", None)
+        own = route.options if targets else options
+        profile = describe(own) if describe else profile_for(route.model.name, "", {})
+        inherited, prices = options, route.prices
+        if targets:
+            first = targets[0]
+            moved = own.keys() & {"api_base", "base_url"}
+            if moved or not profile.provider or profile.provider != first.profile.provider:
+                inherited = {name: value for name, value in options.items() if name in PORTABLE}
+            elif not prices and not is_priced(profile.entry):
+                prices = first.prices
+        if turn.ledger.capped and not prices and not is_priced(profile.entry):
+            raise ValueError(
+                f"max_usd cannot be kept, since the price of {profile.name} is unknown. Give it as "
+                'prices={"input": ..., "output": ...}, in USD per million tokens.'
+            )
+        targets.append(Target(route, profile, inherited | route.options, prices))
+    return targets

@@ -1,0 +1,169 @@
+"""The plan, tool call, tool result loop. It is written once, and does no I/O."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from stepframe._logic.handles import with_reader
+from stepframe._logic.messages import text_of, to_request_messages
+from stepframe._logic.options import checked_options
+from stepframe._logic.plain import snapshot
+from stepframe._logic.request import Draft
+from stepframe._logic.rows import Row
+from stepframe._logic.tools import checked_tools, current_specs
+from stepframe._loop.ask import ask
+from stepframe._loop.calls import run_calls
+from stepframe._loop.effects import Steps
+from stepframe._loop.hooks import Step, run_hook
+from stepframe._loop.record import record
+from stepframe._loop.turn import PACER, Turn
+from stepframe._values.calls import Reason, Result, ToolCall, ToolResult
+from stepframe._values.deltas import Carrier
+from stepframe._values.errors import LimitExceeded, OutputError
+from stepframe._values.jsontext import Json, clone
+
+
+def run_turn(turn: Turn) -> Steps[list[Json]]:
+    """Carry the history on to the end of its turn. Returns the last deltas, ending with `done`."""
+    history, output, limit = turn.history, turn.wishes.output, turn.settings.max_steps
+    steps = repairs = 0
+    if not history.unfinished:
+        return _already_done(turn)
+    while True:
+        if history.open and not (turn.execute and (yield from run_calls(turn, []))):
+            return _done(turn, "paused")
+        if limit is not None and steps >= limit:
+            raise LimitExceeded(f"No answer after max_steps={limit}. Call chat() to carry on.")
+        steps += 1
+        step, finish, row = yield from _step(turn, is_repair=repairs > 0)
+
+        if step._verdict == "stop":
+            history.cancel_open("the turn was stopped.")
+            return _done(turn, "stopped", row)
+        if step._verdict == "again":
+            steps = 0
+            _carry_on(turn, step._message)
+        elif finish in ("length", "refusal"):
+            return _cut_short(turn, finish, row)
+        elif finish == "pause_turn":
+            _carry_on(turn, None)
+        elif not step.tool_calls:
+            try:
+                return _done(turn, "stop", row, *(output.read(step.text) if output else ()))
+            except ValueError as error:
+                problem = str(error)
+            history.swap(row, replace(row, status="error"))
+            if (repairs := repairs + 1) > turn.settings.repairs:
+                raise OutputError(f"The answer is invalid: {problem}. See .text.", text=step.text)
+            _carry_on(turn, f"That answer is invalid: {problem}. Give only the corrected JSON.")
+            yield {"type": "retry", "step": turn.step, "reason": problem}
+        yield from turn.save()
+
+
+def run_by_hand(turn: Turn, results: list[ToolResult]) -> Steps[list[Json]]:
+    yield from run_calls(turn, results)
+    return []
+
+
+def _step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]]:
+    history, settings, wishes = turn.history, turn.settings, turn.wishes
+    turn.ledger.check()
+    turn.step += 1
+    specs = current_specs(turn.tools)
+    history.read_back()
+    messages = to_request_messages(history.rows, history.limit)
+    specs, options = with_reader(specs, history), settings.options | wishes.options
+    step = Step(turn.step, messages, specs, options, history.notes, partial(_aside, turn, options))
+    choice = wishes.tool_choice
+    if hooks := turn.hooks["before_step"]:
+        step.tools, step.options = [spec.copy() for spec in specs], clone(options)
+        for hook in hooks:
+            yield from run_hook("before_step", hook, step)
+        choice = checked_choice(step.options.pop("tool_choice", choice))
+        specs, options = current_specs(checked_tools(step.tools)), checked_options(step.options)
+    if choice not in ("none", "required") and all(spec.name != choice for spec in specs):
+        choice = "auto"
+
+    draft = Draft(step.messages, [spec.definition() for spec in specs], options, choice)
+    draft.output, draft.is_repair, draft.citations = wishes.output, is_repair, settings.citations
+    draft.caching, draft.shared_prefix = settings.prompt_caching, PACER.get() is not None
+    answer = yield from ask(turn, draft)
+    wishes.offered = {} if choice == "none" else {spec.name: spec for spec in specs}
+    if wishes.tool_choice != "none":
+        wishes.tool_choice = "auto"
+    rows = record(turn, answer)
+
+    step.text, step.usage, step._answered = answer.reply.text, answer.usage, True
+    calls = (row for row in rows if row.role == "tool")
+    step.tool_calls = [
+        ToolCall(row.content["name"], clone(row.arguments), row.call_id) for row in calls
+    ]
+    try:
+        for hook in turn.hooks["after_step"]:
+            yield from run_hook("after_step", hook, step)
+    except Exception:  # the hook might have stopped these calls, so they must not run later
+        history.cancel_open("a check failed before the call could run.")
+        raise
+    return step, answer.reply.finish, rows[0]
+
+
+def _aside(turn: Turn, options: Json, messages: list[Json]) -> Steps[str]:
+    plain_options = {name: value for name, value in options.items() if name != "stop"}
+    reply = (yield from ask(turn, Draft(messages, [], plain_options), aside=True)).reply
+    if reply.finish != "stop":
+        raise OutputError(f"A hook's own request ended with {reply.finish!r}.", text=reply.text)
+    return reply.text
+
+
+def _carry_on(turn: Turn, message: object) -> None:
+    if message is not None:
+        turn.history.append(Row("user", message, turn=turn.number))
+    turn.history.ended = False
+
+
+def _cut_short(turn: Turn, reason: str, row: Row) -> list[Json]:
+    last = _done(turn, "length" if reason == "length" else "refusal", row)
+    if turn.wishes.output or not turn.live:
+        problem = "was cut off. Raise max_tokens" if reason == "length" else "was a refusal"
+        raise OutputError(f"The answer {problem}. See .text.", text=row.content)
+    return last
+
+
+def _already_done(turn: Turn) -> list[Json]:
+    """The last answer again, for a caller who resumes without knowing how far the turn got."""
+    rows, output = turn.history.rows, turn.wishes.output
+    if not rows or rows[-1].role != "assistant" or rows[-1].status != "ok":
+        return _done(turn, "stop")
+    text = text_of(rows[-1].content)
+    try:
+        return _done(turn, "stop", rows[-1], *(output.read(text) if output else ()))[-1:]
+    except ValueError as error:
+        raise OutputError(f"The last answer is invalid: {error}.", text=text) from None
+
+
+def _done(
+    turn: Turn,
+    reason: Reason,
+    row: Row | None = None,
+    output: object = None,
+    as_json: object = None,
+) -> list[Json]:
+    if reason != "paused":
+        turn.history.ended = True
+    text = text_of(row.content) if row and row.role == "assistant" else ""
+    citations = snapshot(row.citations or []) if row else []
+    result = Result(text, output, citations, turn.ledger.usage.copy(), reason)
+    keys = {"reason": reason, "text": text, "output": as_json, "usage": result.usage.copy()}
+    return [
+        *({"type": "citation", "step": turn.step, **citation} for citation in clone(citations)),
+        Carrier(result, type="done", step=turn.step, **keys),
+    ]
+
+
+def checked_choice(choice: object) -> str:
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice).get("name")
+    if not isinstance(choice, str):
+        raise TypeError('tool_choice is "auto", "none", "required", or the name of a tool.')
+    return choice

@@ -1,0 +1,136 @@
+"""What one turn works with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from stepframe._logic.history import History
+from stepframe._logic.options import SAVED
+from stepframe._logic.output import Output
+from stepframe._logic.plain import plain
+from stepframe._logic.tools import ToolSpec
+from stepframe._loop import effects
+from stepframe._loop.effects import Steps
+from stepframe._values.errors import ModelError
+from stepframe._values.jsontext import Json
+from stepframe._values.model import Model
+from stepframe._values.usage import Ledger, Usage
+
+Hook = Callable[..., Any]
+Hooks = Hook | Sequence[Hook] | None
+HOOKS = ("before_call", "after_call", "before_step", "after_step")
+
+
+@dataclass
+class Route:
+    """A model to try, with the parameters and prices that are its own."""
+
+    model: Model
+    options: Json = field(default_factory=dict, repr=False)
+    prices: Json | None = None  # in the shape of a row of LiteLLM's table
+
+
+@dataclass
+class Settings:
+    """The arguments of `setup`, checked."""
+
+    name: str
+    routes: list[Route]
+    tools: list[Any]
+    hooks: dict[str, list[Hook]]
+    options: Json = field(repr=False)
+    parallel_tools: bool
+    max_steps: int | None
+    retries: int
+    repairs: int
+    citations: bool
+    prompt_caching: bool
+
+
+@dataclass
+class Wishes:
+    """The arguments of `chat`. They last until the turn is finished, over any pauses."""
+
+    tools: list[Any] | None = None
+    tool_names: list[str] = field(default_factory=list)
+    hooks: dict[str, list[Hook]] = field(default_factory=dict)
+    output: Output | None = None
+    tool_choice: str = "auto"
+    options: Json = field(default_factory=dict, repr=False)
+    offered: dict[str, ToolSpec] = field(default_factory=dict)  # in the latest request
+    lost: Json = field(default_factory=dict)  # the tools and hooks that a load could not bring
+
+    def state(self) -> Json:
+        """What a saved turn keeps: no code and no secret, but the names of the code it needs."""
+        tools = None if self.tools is None else self.tool_names
+        return {
+            "tools": self.lost.get("tools", tools),
+            "hooks": sorted({*self.lost.get("hooks", ()), *self.hooks}),
+            "output": self.output and {"name": self.output.name, "schema": self.output.schema},
+            "tool_choice": self.tool_choice,
+            "options": plain({name: self.options[name] for name in self.options if name in SAVED}),
+        }
+
+    @classmethod
+    def from_state(cls, state: Json) -> Wishes:
+        return cls(
+            output=state["output"] and Output(**state["output"]),
+            tool_choice=state["tool_choice"],
+            options=dict(state["options"]),
+            lost={
+                name: list(state[name]) for name in ("tools", "hooks") if state[name] is not None
+            },
+        )
+
+
+class Pacer(Protocol):
+    """Lets many agents share one rate limit."""
+
+    def delay(self) -> float:
+        """Seconds to wait before asking again; 0 lets the request go."""
+
+    def passed(self) -> None:
+        """A request was answered."""
+
+    def throttled(self, error: ModelError) -> bool:
+        """A request met a rate limit. True tries again without using up a retry."""
+
+
+class Span(Protocol):
+    def child(self, kind: str, **facts: Any) -> Span: ...
+    def activate(self) -> None: ...
+    def end(self, error: BaseException | None = None, **facts: Any) -> None: ...
+
+
+PACER: ContextVar[Pacer | None] = ContextVar("stepframe_pacer", default=None)
+tracer: Span | None = None  # the parent of every turn's span, while tracing is on
+
+
+@dataclass
+class Turn:
+    settings: Settings
+    wishes: Wishes
+    hooks: dict[str, list[Hook]]
+    history: History
+    ledger: Ledger
+    live: bool  # the consumer sees text as it comes, so it cannot be taken back
+    execute: bool = True
+    store: Callable[..., set[str]] | None = None  # writes; gives the claims that it refused
+    session: str | None = None
+    span: Span | None = None
+    number: int = 0
+    step: int = 0
+    unbilled: Usage | None = None  # a hook's own requests, until a row carries their cost
+
+    @property
+    def tools(self) -> list[Any]:
+        return self.settings.tools if self.wishes.tools is None else self.wishes.tools
+
+    def save(self, claims: Sequence[str] = ()) -> Steps[set[str]]:
+        if (store := self.store) is None:
+            return set()
+        refused: set[str] = yield effects.block(lambda: store(claims))
+        return refused

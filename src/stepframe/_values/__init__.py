@@ -1,0 +1,1 @@
+"""Plain values that every layer shares. Nothing heavy is imported here."""

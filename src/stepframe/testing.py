@@ -1,0 +1,105 @@
+"""Test an agent with no network and no key."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+from stepframe._logic.messages import text_of
+from stepframe._logic.plain import json_text
+from stepframe._logic.request import estimate_tokens
+from stepframe._values.calls import ToolCall
+from stepframe._values.jsontext import Json, clone, parse
+from stepframe._values.model import Profile
+
+__all__ = ["ScriptedModel"]
+
+_Reply = str | ToolCall | BaseException | Sequence[str | ToolCall | BaseException]
+
+
+class ScriptedModel:
+    """A model that gives these replies in order, streamed through the real assembler.
+
+    A reply is text, a `ToolCall`, an exception to raise, or a list of these. `requests` holds
+    each request as a dict with `messages`, `tools` and the options. A history that a provider
+    would refuse, or a request after the last reply, is an `AssertionError`.
+    """
+
+    name = "scripted"
+
+    def __init__(self, *replies: _Reply) -> None:
+        self.requests: list[Json] = []
+        self._replies: deque[Any] = deque(
+            reply if isinstance(reply, list | tuple) else [reply] for reply in replies
+        )
+        for part in (part for reply in self._replies for part in reply):
+            if not isinstance(part, str | ToolCall | BaseException):
+                raise TypeError(f"A reply is text, a ToolCall or an exception, not {part!r}.")
+
+    def profile(self, options: Json) -> Profile:
+        """It accepts everything, so requests show what the agent asked for."""
+        return Profile(self.name, schema_with_tools="works")
+
+    def stream(self, request: Json) -> Iterator[Json]:
+        """Yield the next reply's chunks."""
+        self.requests.append(clone(request))
+        _check(request["messages"])
+        if not self._replies:
+            raise AssertionError(
+                f"ScriptedModel has no reply left for request {len(self.requests)}."
+            )
+        size = 0
+        for index, part in enumerate(self._replies.popleft()):
+            if isinstance(part, BaseException):
+                raise part
+            if isinstance(part, str):
+                deltas: list[Json] = [{"content": word} for word in re.findall(r"\s*\S+|\s+", part)]
+                size += len(part)
+            else:
+                text = (
+                    part.arguments if isinstance(part.arguments, str) else json_text(part.arguments)
+                )
+                head = {"index": index, "id": part.tool_call_id, "function": {"name": part.name}}
+                body = {"index": index, "function": {"arguments": text}}
+                deltas = [{"tool_calls": [head]}, {"tool_calls": [body]}]
+                size += len(part.name) + len(text)
+            yield from ({"choices": [{"delta": delta}]} for delta in deltas)
+        prompt = estimate_tokens(request["messages"], request.get("tools"))
+        usage = {"prompt_tokens": prompt, "completion_tokens": -(-size // 4)}
+        yield {"choices": [{"finish_reason": "stop"}], "usage": usage}
+
+    async def astream(self, request: Json) -> AsyncIterator[Json]:
+        """`stream` for `achat`."""
+        for chunk in self.stream(request):
+            yield chunk
+
+
+def _check(messages: list[Json]) -> None:
+    def require(condition: object, problem: str) -> None:
+        if not condition:
+            raise AssertionError(f"A provider would refuse this history: {problem}.")
+
+    seen: set[str] = set()
+    unanswered: set[str] = set()
+    for at, message in enumerate(messages):
+        if message["role"] == "tool":
+            require(message["tool_call_id"] in unanswered, f"message {at} answers no call")
+            unanswered.remove(message["tool_call_id"])
+            continue
+        require(not unanswered, f"the calls {sorted(unanswered)} have no result")
+        content, calls = message.get("content"), message.get("tool_calls") or ()
+        require(
+            calls or isinstance(content, list) or text_of(content).strip(), f"message {at} is blank"
+        )
+        for call in calls:
+            require(call["id"] not in seen, f"two calls have the id {call['id']}")
+            require(
+                isinstance(parse(call["function"]["arguments"]), dict),
+                "arguments are not an object",
+            )
+            seen.add(call["id"])
+            unanswered.add(call["id"])
+    require(not unanswered, f"the calls {sorted(unanswered)} have no result")
+    require(messages and messages[-1]["role"] != "assistant", "it ends on an assistant message")
