@@ -1,0 +1,265 @@
+"""Values and rows as JSON, and back. `docs/format.md` describes the result.
+
+A value that JSON lacks is `{"$": tag, "v": parts}`. A tag only ever selects one of the builders
+listed here or in `array_codec`, so a file cannot name code to import or call.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import reprlib
+import zlib
+from base64 import b64decode, b64encode
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import orjson
+
+from stepframe._logic.images import draw, is_figure, is_image, upright
+from stepframe._logic.plain import SCALARS, fields_of, plain
+from stepframe._logic.rows import Row, checked_row
+from stepframe._logic.tables import is_table
+from stepframe._values.errors import HistoryError
+from stepframe._values.jsontext import mend
+
+FORMAT_VERSION = 1
+
+_CELLS = [cell.name for cell in fields(Row) if cell.init]
+_CELL_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("turn", "step", "prompt_tokens", "completion_tokens"), int),
+    **dict.fromkeys(("usd", "seconds"), int | float),
+    "extra": dict,
+}
+
+
+@dataclass(frozen=True)
+class Printed:
+    """A result of which only the text is left. A `str` would reach the model without its quotes."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def check_version(version: int, where: str) -> None:
+    if version > FORMAT_VERSION:
+        raise HistoryError(
+            f"{where} has format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}. Upgrade Stepframe."
+        )
+
+
+def encode_row(row: Row) -> str:
+    cells = {name: getattr(row, name) for name in _CELLS if getattr(row, name) is not None}
+    for name in ("content", "response"):
+        if isinstance(cells.get(name), str):
+            cells[name] = str.__str__(cells[name])  # a subclass may print as something else
+    line = {name: encode_value(cell) for name, cell in cells.items()}
+    if row.extra and isinstance(line["extra"], str):  # one unreadable cell must not cost the rest
+        pairs = [[encode_value(name), encode_value(cell)] for name, cell in row.extra.items()]
+        line["extra"] = {"$": "dict", "v": pairs}
+    response = line.get("response")
+    is_text = isinstance(response, str) or (type(response) is dict and response.get("$") == "str")
+    if is_text and not isinstance(row.response, str):
+        line["response"] = {"$": "printed", "v": [response]}
+    return orjson.dumps(line).decode()
+
+
+def decode_row(text: str | bytes, where: str = "A stored row") -> Row:
+    cells = decode_line(text, where)
+    if "role" not in cells:
+        raise HistoryError(f'{where} is damaged: it has no "role".')
+    for name, cell in cells.items():
+        if name not in _CELLS or not isinstance(cell, _CELL_TYPES.get(name, object) | None):
+            raise HistoryError(f"{where} is damaged: {name!r} cannot be {cell!r:.60}.")
+    return checked_row(cells, where)
+
+
+def decode_line(text: str | bytes, where: str) -> dict[str, Any]:
+    try:
+        value = decode_value(orjson.loads(text))
+    except orjson.JSONDecodeError as error:
+        raise HistoryError(f"{where} is damaged: {error.msg}, at column {error.colno}.") from None
+    except Exception as error:  # each library has its own errors for parts that do not fit
+        raise HistoryError(f"{where} is damaged: {error!r:.200}.") from None
+    if not isinstance(value, dict):
+        raise HistoryError(f"{where} is damaged: it is not a JSON object.")
+    return value
+
+
+def encode_value(value: Any) -> Any:
+    """Strict JSON values, for any value at all."""
+    with suppress(Exception):
+        encoded = _encode(value)
+        orjson.dumps([[[[encoded]]]])  # it limits depth, and callers wrap what they get
+        return encoded
+    try:
+        return {"$": "json", "v": [json.dumps(plain(value))]}
+    except Exception:  # it contains itself, or cannot even be printed
+        return mend(reprlib.repr(value))
+
+
+def decode_value(value: Any) -> Any:
+    if type(value) is list:
+        return [decode_value(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if "$" not in value:
+        return {key: decode_value(item) for key, item in value.items()}
+    tag, parts = value["$"], decode_value(value["v"])
+    if tag in _BUILDERS:
+        return _BUILDERS[tag](*parts)
+    from stepframe._edges.array_codec import BUILDERS
+
+    return BUILDERS[tag](*parts)
+
+
+def _encode(value: Any) -> Any:
+    if _is_json(value):
+        return value
+    if type(value) is list:
+        return [_encode(item) for item in value]
+    if type(value) is dict and all(type(key) is str and _is_json(key) for key in value):
+        if "$" not in value:
+            return {key: _encode(item) for key, item in value.items()}
+    if tagged := _take_apart(value):
+        return {"$": tagged[0], "v": [_encode(part) for part in tagged[1]]}
+    return _encode(_stand_in(value))
+
+
+def _is_json(value: Any) -> bool:
+    kind = type(value)
+    if kind is str:
+        return bool(value.isascii() or _is_unicode(value))
+    if kind is int:
+        return bool(-(2**63) <= value < 2**64)
+    return math.isfinite(value) if kind is float else kind in SCALARS
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        return bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def _take_apart(value: Any) -> tuple[str, Any] | None:
+    if type(value) in (set, frozenset) and not all(map(_keeps_type, value)):
+        return None
+    if kind := _KINDS.get(type(value)):
+        return kind[0], kind[1](value)
+    if is_image(value):
+        return "image", _image_parts(upright(value))
+    if is_table(value) or type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
+        from stepframe._edges.array_codec import take_apart
+
+        return take_apart(value)
+    return None
+
+
+def _stand_in(value: Any) -> Any:
+    """For a value whose class a file may not name: one that the model sees the same way."""
+    if is_figure(value):
+        return draw(value)
+    if isinstance(value, Enum):
+        return value.value
+    if (named := fields_of(value)) is not None:
+        return dict(named)
+    return list(value) if isinstance(value, list | tuple) else plain(value, lambda media: media)
+
+
+def _keeps_type(key: Any) -> bool:
+    """A stand-in may not hash, or may equal another key."""
+    if type(key) in (tuple, frozenset):
+        return all(map(_keeps_type, key))
+    return type(key) in SCALARS or _take_apart(key) is not None
+
+
+def _pairs(mapping: dict[Any, Any]) -> list[list[Any]]:
+    return [
+        [key if _keeps_type(key) else next(iter(plain({key: None}))), item]
+        for key, item in mapping.items()
+    ]
+
+
+def _datetime_parts(moment: datetime) -> list[Any]:
+    return [moment.isoformat(), moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None]
+
+
+def _datetime(text: str, zone: str | None) -> datetime:
+    moment = datetime.fromisoformat(text)
+    if zone is None:
+        return moment
+    local = (moment.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1))
+    return next((one for one in local if one.utcoffset() == moment.utcoffset()), moment)
+
+
+def _image_parts(image: Any) -> list[Any]:
+    # Raw pixels, since no one file format holds every mode.
+    palette = image.palette and [image.palette.mode, bytes(image.getpalette(image.palette.mode))]
+    return [image.mode, *image.size, zlib.compress(image.tobytes(), 1), palette, image.info]
+
+
+def _image(mode: str, width: int, height: int, pixels: bytes, palette: Any, info: Any) -> Any:
+    from PIL import Image
+
+    image = Image.frombytes(mode, (width, height), zlib.decompress(pixels))
+    if palette:
+        image.putpalette(palette[1], palette[0])
+    image.info = dict(info)
+    return image
+
+
+def _text(value: Any) -> list[str]:
+    return [str(value)]
+
+
+# By exact type: the tag, the value's parts, and the value from its parts.
+_KINDS: dict[type, tuple[str, Callable[[Any], Any], Callable[..., Any]]] = {
+    str: (
+        "str",
+        lambda text: [text.encode("unicode_escape").decode()],
+        lambda text: text.encode().decode("unicode_escape"),
+    ),
+    int: ("int", lambda number: [hex(number)], lambda text: int(text, 16)),
+    float: ("float", _text, float),
+    complex: ("complex", lambda number: [number.real, number.imag], complex),
+    Decimal: ("decimal", _text, Decimal),
+    Fraction: ("fraction", Fraction.as_integer_ratio, Fraction),
+    bytes: (
+        "bytes",
+        lambda data: [b64encode(data).decode()],
+        lambda text: b64decode(text, None, True),
+    ),
+    bytearray: ("bytearray", lambda data: [bytes(data)], lambda data: bytearray(memoryview(data))),
+    tuple: ("tuple", list, lambda *items: items),
+    set: ("set", list, lambda *items: set(items)),
+    frozenset: ("frozenset", list, lambda *items: frozenset(items)),
+    deque: ("deque", lambda items: [list(items), items.maxlen], deque),
+    range: ("range", lambda span: [span.start, span.stop, span.step], range),
+    dict: ("dict", _pairs, lambda *pairs: dict(pairs)),
+    OrderedDict: ("ordered_dict", _pairs, lambda *pairs: OrderedDict(pairs)),
+    Counter: ("counter", _pairs, lambda *pairs: Counter(dict(pairs))),
+    date: ("date", _text, date.fromisoformat),
+    time: ("time", _text, time.fromisoformat),
+    datetime: ("datetime", _datetime_parts, _datetime),
+    timedelta: ("timedelta", lambda span: [span.days, span.seconds, span.microseconds], timedelta),
+    UUID: ("uuid", _text, UUID),
+    type(Path()): ("path", _text, Path),
+}
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    **{tag: build for tag, _, build in _KINDS.values()},
+    **{"image": _image, "printed": Printed, "json": json.loads},
+}

@@ -1,0 +1,69 @@
+"""List, analyse and delete the sessions in a store."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from stepframe._edges.database import Sql, Sqlite, database_at
+from stepframe._edges.store import busy, checked_name, read_sessions
+from stepframe._values.errors import HistoryError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Sessions"]
+
+
+class Sessions:
+    """The sessions in `db`: the SQLite path or `postgresql://` URL that agents were set up with."""
+
+    def __init__(self, db: str | os.PathLike[str]) -> None:
+        self._database = database_at(db)
+        dialect = self._database.dialect
+        if isinstance(dialect, Sqlite) and not os.path.exists(dialect.name):
+            raise HistoryError(
+                f"There is no store at {dialect.name}. An agent creates it, with "
+                "setup(db=..., session=...)."
+            )
+
+    def names(self) -> list[str]:
+        """The name of every session, sorted."""
+        query = "SELECT name FROM stepframe_sessions WHERE state IS NOT NULL"
+        found = self._database.run(lambda sql: sql(query).fetchall(), write=False)
+        return sorted(name for (name,) in found)
+
+    def frame(self) -> pd.DataFrame:
+        """A copy of every session's rows: a `session` column, then those of `agent.messages`.
+
+        A column of your own that is named `session` comes as `own_session`.
+        """
+        import pandas as pd
+
+        from stepframe._edges.frame import _build
+
+        sessions = read_sessions(self._database)
+        own: dict[Any, str] = {}
+        for _, _, state in sessions.values():
+            for column, dtype in state.get("columns", ()):
+                own[column] = dtype if own.get(column, dtype) == dtype else "object"
+        frame = _build([row for _, rows, _ in sessions.values() for row in rows], own)
+        frame = frame.rename(columns={"session": "own_session"})
+        names = [name for name, (_, rows, _) in sessions.items() for _ in rows]
+        frame.insert(0, "session", pd.Series(names, dtype=object))
+        return frame
+
+    def delete(self, name: str) -> None:
+        """Remove a session. One that does not exist, or is in a turn, is a `HistoryError`."""
+        name = checked_name(name)
+
+        def work(sql: Sql) -> None:
+            free = "DELETE FROM stepframe_sessions WHERE name = ? AND held_until < {now}"
+            if sql(free, name).rowcount:
+                sql("DELETE FROM stepframe_rows WHERE session = ?", name)
+            elif sql("SELECT 1 FROM stepframe_sessions WHERE name = ?", name).fetchall():
+                raise busy(name, "delete it")
+            else:
+                raise HistoryError(f"There is no session {name!r}. names() lists them.")
+
+        self._database.run(work)
