@@ -22,6 +22,7 @@ from stepframe._values.errors import (
 )
 from stepframe._values.model import Model
 from stepframe._values.usage import Usage
+from stepframe.batch import arun_batch, run_batch
 
 __all__ = [
     "Agent",
@@ -48,5 +49,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "Usage",
+    "arun_batch",
+    "run_batch",
     "tool",
 ]

@@ -279,6 +279,13 @@ class Agent:
 
         _of(self).load(*read_file(path))
 
+    def _repr_html_(self) -> str:
+        from stepframe._edges.transcript import transcript_html
+
+        history = _of(self).history
+        history.read_back()
+        return transcript_html(history.rows, self.usage, history.limit)
+
 
 def _of(agent: Agent) -> Conversation:
     """The state has one attribute of its own, so that a subclass is free to use any other."""

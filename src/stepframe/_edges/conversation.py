@@ -20,7 +20,7 @@ from stepframe._loop import turn as turns
 from stepframe._loop.effects import Steps
 from stepframe._loop.turn import Hook, Settings, Turn, Wishes
 from stepframe._values.calls import ToolCall
-from stepframe._values.errors import HistoryError, ModelError
+from stepframe._values.errors import HistoryError, UnknownPrice
 from stepframe._values.jsontext import Json, parse
 from stepframe._values.usage import Ledger
 
@@ -96,10 +96,10 @@ class Conversation:
             if turn.span:
                 turn.span.end(error, usage=turn.ledger.usage)
             # A missing key or a wrong option is bad input, which leaves the history as it was.
-            if message is not None and isinstance(error, ModelError) and not error.sent:
-                if not turn.ledger.usage["requests"]:
-                    undo()
-                    self.wishes, self.turn_ledger = before
+            unsent = isinstance(error, UnknownPrice) or getattr(error, "sent", True) is False
+            if message is not None and unsent and not turn.ledger.usage["requests"]:
+                undo()
+                self.wishes, self.turn_ledger = before
             raise
         if turn.span:
             turn.span.end(usage=turn.ledger.usage, last=last)
@@ -154,7 +154,8 @@ class Conversation:
             from stepframe._edges.frame import FrameView
 
             self._view = self.history.view = FrameView(self.history)
-        frame = self._view.get()
+        with self.history.lock:
+            frame = self._view.get()
         self.store_edits()
         return frame
 

@@ -38,6 +38,9 @@ class Run:
         """Close a turn that waits for its consumer."""
         if not self.lock.acquire(blocking=False):
             raise HistoryError(BUSY)
+        self._close()
+
+    def _close(self) -> None:
         try:
             self._shut()
             self._release()
@@ -92,13 +95,8 @@ class SyncRun(Run):
         except StopIteration as end:
             last = end.value
         finally:
-            if not held:
-                lock.acquire()
-            try:
-                self._shut()
-                self._release()
-            finally:
-                lock.release()
+            if held or lock.acquire(blocking=False):  # otherwise a newer turn is closing this one
+                self._close()
         yield from last
 
     def open_stream(self, model: Any, request: Json) -> None:
@@ -180,19 +178,21 @@ class AsyncRun(Run):
         except StopIteration as end:
             last = end.value
         finally:
-            if not held:
-                lock.acquire()
-            stream = self.stream
-            try:
-                self._shut()
-                if self.release:
-                    await self.block(self._release)
-            finally:
-                lock.release()
-                if hasattr(stream, "aclose"):
-                    await stream.aclose()
+            if held or lock.acquire(blocking=False):
+                await self._aclose()
         for delta in last:
             yield delta
+
+    async def _aclose(self) -> None:
+        stream = self.stream
+        try:
+            self._shut()
+            if self.release:
+                await self.block(self._release)
+        finally:
+            self.lock.release()
+            if hasattr(stream, "aclose"):
+                await stream.aclose()
 
     async def open_stream(self, model: Any, request: Json) -> None:
         self.stream = aiter(model.astream(request))

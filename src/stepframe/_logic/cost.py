@@ -49,14 +49,19 @@ def price(counts: Counts, entry: Json, now: datetime | None = None) -> float | N
         return next((float(entry[key]) for key in keys if entry.get(key) is not None), otherwise)
 
     read, write = rate("input_cost_per_token", 0), rate("output_cost_per_token", 0)
+    # The table has no cached rate for most of Fireworks' models, which all get half off.
+    reuse = read / 2 if entry.get("litellm_provider") == "fireworks_ai" else read
+    think = write
+    if f"output_cost_per_token{tier}" not in entry:
+        think = rate("output_cost_per_reasoning_token", write)
     store = rate("cache_creation_input_token_cost", read)
     return (
         max(counts.prompt - counts.cached - counts.written, 0) * read
-        + counts.cached * rate("cache_read_input_token_cost", read)
+        + counts.cached * rate("cache_read_input_token_cost", reuse)
         + (counts.written - counts.written_for_an_hour) * store
         + counts.written_for_an_hour * rate("cache_creation_input_token_cost_above_1hr", store)
         + max(counts.completion - counts.reasoning, 0) * write
-        + min(counts.reasoning, counts.completion) * rate("output_cost_per_reasoning_token", write)
+        + min(counts.reasoning, counts.completion) * think
     )
 
 

@@ -11,6 +11,7 @@ Rules:
 from __future__ import annotations
 
 import os
+from _thread import RLock
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -55,12 +56,14 @@ class History:
         self.notes: Json = {}  # what hooks keep with the conversation
         self.columns: dict[Any, str] = {}  # the user's own columns and their dtypes
         self.view: View | None = None
+        self.lock = RLock()  # the frame may be read on one thread while a turn runs on another
         self.edited = False  # by the user, since the store last saw it
         self.unseen = self.unsaved = 0  # the first row that the frame, or the store, may lack
 
     def read_back(self) -> None:
         if self.view:
-            self.view.read_back()
+            with self.lock:
+                self.view.read_back()
 
     @property
     def unfinished(self) -> bool:
@@ -187,12 +190,13 @@ class History:
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
-        # A broken edit of the frame must not cost a result. The next request reports it.
-        with suppress(HistoryError):
-            self.read_back()
-        yield
-        if self.view:
-            self.view.refresh()
+        with self.lock:
+            # A broken edit of the frame must not cost a result. The next request reports it.
+            with suppress(HistoryError):
+                self.read_back()
+            yield
+            if self.view:
+                self.view.refresh()
 
     def _touch(self, position: int) -> None:
         self.unseen, self.unsaved = min(self.unseen, position), min(self.unsaved, position)

@@ -15,13 +15,15 @@ def replay(messages: list[Json], tools: list[Json], profile: Profile) -> str | N
     Returns a digest of the request where the reasoning in the reply will be bound to it.
     """
     prefix = hashlib.sha256(encode(tools)) if profile.binds_reasoning else None
+    used_tools = bool(tools)
     for message in messages:
         if message["role"] == "assistant":
             data = message.pop("provider_data", {})
             if data.get("model") == profile.name and len(data) > 1:
                 intact = prefix is None or data.get("prefix") == prefix.hexdigest()
                 _restore(message, clone(data), profile, intact, bool(tools))
-            if profile.dialect == "deepseek" and (tools or "tool_calls" in message):
+            used_tools = used_tools or "tool_calls" in message
+            if profile.dialect == "deepseek" and used_tools:
                 message.setdefault("reasoning_content", " ")  # it insists on some
         if prefix:
             prefix.update(encode(message))

@@ -43,6 +43,8 @@ def read_signature(function: Callable[..., Any]) -> Signature:
 
 def _read(function: Callable[..., Any]) -> Signature:
     target = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if not inspect.isroutine(target) and type(target).__call__.__doc__:  # a callable object
+        target = target.__call__ if inspect.ismethod(target.__call__) else target
     description, notes = _read_docstring(inspect.getdoc(target) or "")
     schema: Json = {"type": "object", "properties": {}, "required": []}
     schema["additionalProperties"] = False

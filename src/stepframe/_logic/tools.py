@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, update_wrapper
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
 
 from stepframe._logic.plain import plain
@@ -15,7 +16,7 @@ from stepframe._values.errors import SchemaError
 from stepframe._values.jsontext import Json, clone, encode
 from stepframe.schema import tool_def_gen
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F")
 
 
 class Tool:
@@ -38,6 +39,7 @@ class Tool:
         timeout: float | None = None,
         needs_approval: bool | None = None,
     ) -> None:
+        super().__init_subclass__()
         given = _options(parallel=parallel, timeout=timeout, needs_approval=needs_approval)
         cls._tool_options = {**cls._tool_options, **given}
 
@@ -116,14 +118,18 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     given = _options(**options)
 
     def decorate(target: Any) -> Any:
-        if not callable(target):
+        if not callable(target) and not isinstance(target, ToolSpec):
             raise TypeError(f"@tool takes options by name, as in @tool(name={target!r}).")
-        if not inspect.isfunction(target) or hasattr(target, "_tool_options"):
-            given_before = getattr(target, "_tool_options", {})
-            target = partial(target)  # a bound method takes no attributes; a tool keeps its own
-            target._tool_options = given_before
-        target._tool_options = {**getattr(target, "_tool_options", {}), **given}
-        return target
+        if isinstance(target, ToolSpec):
+            return replace(target, **given)
+        # A copy, so that the same function can be a tool elsewhere with other options.
+        copy: Any = partial(target)
+        if inspect.isfunction(target):
+            parts = (target.__globals__, None, target.__defaults__, target.__closure__)
+            copy = update_wrapper(FunctionType(target.__code__, *parts), target)
+            copy.__kwdefaults__ = target.__kwdefaults__
+        copy._tool_options = {**getattr(target, "_tool_options", {}), **given}
+        return copy
 
     return decorate if function is None else decorate(function)
 

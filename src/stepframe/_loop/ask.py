@@ -17,7 +17,7 @@ from stepframe._logic.rows import Row
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
 from stepframe._loop.turn import PACER, Route, Turn
-from stepframe._values.errors import ModelError, RateLimitError, StreamInterrupted
+from stepframe._values.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
 from stepframe._values.jsontext import Json
 from stepframe._values.model import Profile
 from stepframe._values.usage import Usage, add_usage
@@ -78,7 +78,7 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
             limited = isinstance(error, RateLimitError)
             if not error.retryable or (error.retry_after or 0) > LONGEST_HINT:
                 break
-            if not (pacer and limited and pacer.throttled(error)):
+            if not (pacer and limited and target is targets[-1] and pacer.throttled(error)):
                 if (failures := failures + 1) > turn.settings.retries:
                     break
                 backoff = min(FIRST_WAIT * 2 ** (failures - 1), LONGEST_WAIT) * random.uniform(
@@ -156,7 +156,7 @@ def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
             elif not prices and not is_priced(profile.entry):
                 prices = first.prices
         if turn.ledger.capped and not prices and not is_priced(profile.entry):
-            raise ValueError(
+            raise UnknownPrice(
                 f"max_usd cannot be kept, since the price of {profile.name} is unknown. Give it as "
                 'prices={"input": ..., "output": ...}, in USD per million tokens.'
             )

@@ -70,6 +70,10 @@ class HistoryError(StepframeError, ValueError):
     """A history cannot be read or written, is busy or stale, or has no such open call."""
 
 
+class UnknownPrice(ValueError):
+    """A cost cap was set for a model whose price is not known."""
+
+
 class CancelToolCall(Exception):
     """Raise in `before_call` to skip a call. The model is told why, and the loop goes on."""
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import AsyncGenerator, Generator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from stepframe._edges.models import http
 from stepframe._edges.models.prices import table_entry
@@ -15,6 +16,7 @@ from stepframe._values.jsontext import Json
 from stepframe._values.model import Profile
 
 _GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
+_build_seconds: dict[str, float] = {}  # of each model's latest request
 
 
 class LiteLLMModel:
@@ -51,13 +53,23 @@ class LiteLLMModel:
         import asyncio
 
         call, provider = self._call(request)
-        post = await asyncio.to_thread(carried.build, call, provider)  # it can refresh a token
+        # A thread cannot help with a few milliseconds of Python. It can with the first request's
+        # imports, a long history, or an image that LiteLLM fetches.
+        quick = _build_seconds.get(self.name, 1) < 0.02 and _is_short_text(call["messages"])
+        build = partial(self._timed_build, call, provider)
+        post = build() if quick else await asyncio.to_thread(build)
         chunks = http.astream(post) if post else stock.astream(call)
         try:
             async for chunk in chunks:
                 yield chunk
         finally:
             await chunks.aclose()
+
+    def _timed_build(self, call: Json, provider: str) -> http.Post | None:
+        began = time.thread_time()
+        post = carried.build(call, provider)
+        _build_seconds[self.name] = time.thread_time() - began
+        return post
 
     def _call(self, request: Json) -> tuple[Json, str]:
         """The arguments of `litellm.completion`, and the provider."""
@@ -78,6 +90,12 @@ class LiteLLMModel:
                 }
                 call["tools"] = [{"type": "function", "function": unused}]  # it insists on one
         return call, profile.provider
+
+
+def _is_short_text(messages: list[Json]) -> bool:
+    contents = [message.get("content") for message in messages]
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return len(messages) <= 100 and all(part["type"] == "text" for part in parts)
 
 
 @lru_cache(maxsize=256)

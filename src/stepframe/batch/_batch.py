@@ -1,0 +1,225 @@
+"""Starting rows and taking in their outcomes. Budget, checkpoint and progress all live here."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import AsyncExitStack
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from stepframe._agent import Agent
+from stepframe._arguments import checked_number
+from stepframe._logic.output import checked_output
+from stepframe._values.errors import StepframeError
+from stepframe.batch._budget import Budget
+from stepframe.batch._checkpoint import Checkpoint
+from stepframe.batch._inputs import Inputs
+from stepframe.batch._pace import Pace
+from stepframe.batch._progress import Progress
+from stepframe.batch._row import STOPPED, Outcome, Recipe, failed
+from stepframe.batch._slices import submit
+from stepframe.batch._table import Table
+
+SAME_FAILURES = 25  # with no success among them, they are not the fault of their rows
+
+
+class Job(NamedTuple):
+    at: int
+    message: Any
+    key: str  # in the checkpoint
+
+
+class Batch:
+    def __init__(
+        self,
+        make_agent: Any,
+        inputs: Any,
+        prompt: Any,
+        json_mode: Any,
+        concurrency: int,
+        max_usd: float | None,
+        checkpoint: Any,
+        executor: Executor | None,
+        workers: int | None,
+        progress: bool,
+    ) -> None:
+        if not callable(make_agent):
+            raise TypeError("make_agent must build a new agent, as in lambda: Agent(...).")
+        if executor is not None and not isinstance(executor, Executor):
+            raise TypeError(
+                "executor must be a concurrent.futures.Executor. With Dask, pass "
+                "client.get_executor()."
+            )
+        if checked_number("workers", workers, 1, none=True) and executor is None:
+            raise ValueError("workers is the size of an executor. Without one, set concurrency.")
+        self._inputs, self._executor = Inputs(inputs, prompt), executor
+        self._concurrency = self._lanes = checked_number("concurrency", concurrency, 1)
+        if executor is not None:
+            self._lanes = workers or getattr(executor, "_max_workers", os.cpu_count() or 1)
+        self._budget = Budget(checked_number("max_usd", max_usd, 0, whole=False, none=True))
+        self._recipe = Recipe(make_agent, json_mode, max_usd)
+        agent, output = self._recipe.agent(), None
+        if json_mode is not False and json_mode is not None:
+            output = checked_output(agent.structured_outputs() if json_mode is True else json_mode)
+        self._first_agent: Agent | None = agent
+        self._table = Table(self._inputs.index, output)
+        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, agent, output)
+        self._pace, self._name, self._shows_progress = Pace(), os.urandom(8).hex(), progress
+        self._flying: dict[asyncio.Task[list[Outcome]], list[Job]] = {}
+        self._landed: asyncio.Queue[asyncio.Task[list[Outcome]]] = asyncio.Queue()
+        self._error: BaseException | None = None
+        self._same_failure, self._same_failures = "", 0  # -1 once the rows have differed
+
+    async def run(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                if self._checkpoint:
+                    stack.push_async_callback(self._checkpoint.close)
+                    await self._checkpoint.open()
+                self._progress = Progress(len(self._inputs.index), self._shows_progress)
+                stack.callback(self._progress.close)
+                await self._resume()
+                await self._run_rows()
+        except BaseException as error:
+            self._stop(error)
+
+    def interrupt(self, signal: BaseException) -> None:
+        if self._error is not None:
+            for task in self._flying:
+                task.cancel()
+        elif self._flying and isinstance(signal, KeyboardInterrupt):
+            logging.getLogger("stepframe").warning(
+                "Finishing the rows in flight. Interrupt again to abandon them."
+            )
+        self._stop(signal)
+
+    def results(self) -> pd.DataFrame:
+        if self._error is not None:
+            vars(self._error)["results"] = self._table.frame(STOPPED)
+            raise self._error
+        cap = f"max_usd={self._budget.max_usd}"
+        frame = self._table.frame(f"Not reached within {cap}.")
+        if left := self._table.status.count(None):
+            notice = UserWarning(
+                f"{left:,} of {len(frame):,} rows were skipped: the batch has spent "
+                f"${self._budget.spent:.6g} of {cap}."
+                + " Raise it and call again to carry on."
+                * bool(self._checkpoint)
+            )
+            vars(notice)["results"] = frame  # in case warnings are errors
+            warnings.warn(notice, stacklevel=3)
+        return frame
+
+    def _stop(self, error: BaseException) -> None:
+        self._error, self._pace.closed = self._error or error, True
+
+    async def _resume(self) -> None:
+        """All of it comes first, so that the budget knows what was spent on later rows."""
+        if not self._checkpoint or not self._checkpoint.found:
+            return
+        for at, item in self._inputs:
+            if isinstance(job := self._job(at, item), Job):
+                for outcome in self._checkpoint.take(job.key):
+                    if outcome.status == "ok":
+                        self._record(at, outcome)
+                    else:
+                        self._budget.add(outcome)
+                        self._table.charge(at, outcome.usd)
+            await asyncio.sleep(0)
+            if self._error:
+                break
+        self._checkpoint.found.clear()
+        self._progress.restart_clock()
+
+    def _job(self, at: int, item: Any) -> Job | Outcome:
+        message = self._inputs.message(item)
+        if isinstance(message, Outcome):
+            return message
+        try:
+            return Job(at, message, self._checkpoint.key(message) if self._checkpoint else "")
+        except Exception as error:
+            return failed(error)
+
+    def _jobs(self) -> Iterator[Job]:
+        for at, item in self._inputs:
+            if self._table.status[at] is None:
+                if isinstance(job := self._job(at, item), Job):
+                    yield job
+                else:
+                    self._record(at, job)
+
+    async def _run_rows(self) -> None:
+        jobs, flying = self._jobs(), 0
+        size = -(-min(self._concurrency, self._table.status.count(None)) // self._lanes)
+        job = next(jobs, None)
+        while True:
+            while len(self._flying) < self._lanes:
+                chosen: list[Job] = []
+                while job and len(chosen) < size and self._admits(flying):
+                    chosen.append(job)
+                    job, flying = next(jobs, None), flying + 1
+                if not chosen:
+                    break
+                task = asyncio.create_task(self._work(chosen))
+                task.add_done_callback(self._landed.put_nowait)
+                self._flying[task] = chosen
+            if not self._flying:
+                break
+            flying -= await self._take_in()
+        if job and self._same_failures >= SAME_FAILURES:
+            raise StepframeError(
+                f"The first {self._same_failures} rows all failed in the same way, so the rest "
+                f"were not tried. If only they are at fault, drop them. {self._same_failure}"
+            )
+
+    def _admits(self, flying: int) -> bool:
+        is_sound = self._error is None and self._same_failures < SAME_FAILURES
+        return is_sound and flying < self._concurrency and self._budget.admits(flying)
+
+    async def _work(self, jobs: list[Job]) -> list[Outcome]:
+        if self._executor is None:
+            agent, self._first_agent = self._first_agent, None
+            return [await self._recipe.run(jobs[0].message, self._pace, agent)]
+        messages = [job.message for job in jobs]
+        return await submit(self._executor, self._recipe, (self._name, jobs[0].at), messages)
+
+    async def _take_in(self) -> int:
+        """Record and store all that has landed. No row takes their place until they are stored."""
+        tasks = [await self._landed.get()]
+        tasks += [self._landed.get_nowait() for _ in range(self._landed.qsize())]
+        done: list[tuple[str, Outcome]] = []
+        for task in tasks:
+            jobs = self._flying.pop(task)
+            outcomes = [Outcome("skipped", STOPPED)] * len(jobs) if task.cancelled() else None
+            for job, outcome in zip(jobs, outcomes or task.result(), strict=True):
+                self._record(job.at, outcome)
+                self._watch(outcome)
+                done.append((job.key, outcome))
+        try:
+            if self._checkpoint:
+                await self._checkpoint.add(done)
+        except Exception as error:  # the rows in flight still belong in `results`
+            self._stop(error)
+        return len(done)
+
+    def _record(self, at: int, outcome: Outcome) -> None:
+        self._table.add(at, outcome)
+        self._budget.add(outcome)
+        self._progress.add(outcome, self._budget.spent)
+        if outcome.status in ("ok", "paused"):
+            self._same_failures = -1
+
+    def _watch(self, outcome: Outcome) -> None:
+        """Look out for a fault that would fail every row."""
+        if outcome.fatal is not None:
+            self._stop(outcome.fatal)
+        elif outcome.status == "error" and self._same_failures >= 0:
+            self._same_failure = self._same_failure or str(outcome.error)
+            is_same = outcome.error == self._same_failure
+            self._same_failures = self._same_failures + 1 if is_same else -1

@@ -1,0 +1,88 @@
+"""The checkpoint: stored sessions with one row for each answer, or for each paid failure.
+
+Each call writes a session of its own, so it need not wait for a killed one's hold to lapse.
+A row is found again by a digest of its message and its agent, never by its position, so the
+inputs may be reordered, filtered or added to between calls.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any
+
+from stepframe._agent import Agent, Path, _of
+from stepframe._edges.store import Store
+from stepframe._logic.images import data_url
+from stepframe._logic.output import Output
+from stepframe._logic.plain import json_text
+from stepframe._logic.rows import Row
+from stepframe._logic.shown import user_content
+from stepframe._logic.tables import is_table
+from stepframe.batch._row import Outcome
+from stepframe.sessions import Sessions
+
+PREFIX = "run_batch/"
+
+
+class Checkpoint:
+    def __init__(self, db: Path, agent: Agent, output: Output | None) -> None:
+        conversation = _of(agent)
+        name = f"{PREFIX}{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%f}/{os.urandom(4).hex()}"
+        self._db, self._store = db, Store(db, name)
+        self._state, self._rows = conversation.state(), 0
+        schema = output and (output.schema or {})
+        self._agent = _digest(
+            [conversation.settings.routes[0].model.name, agent.to_openai(), schema]
+        )
+        self.found: dict[str, list[Outcome]] = defaultdict(list)
+
+    async def open(self) -> None:
+        await asyncio.to_thread(self._read)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._store.release)
+
+    def _read(self) -> None:
+        self._store.hold()  # a checkpoint that cannot be written fails before anything is paid
+        for name in Sessions(self._db).names():
+            if name.startswith(PREFIX) and (stored := Store(self._db, name).read()):
+                for row in stored[0]:
+                    status: Any = row.status
+                    extra = row.extra or {}
+                    answer = (row.content, extra.get("output"), row.usd, row.usd or 0.0)
+                    self.found[extra.get("key", "")].append(Outcome(status, None, *answer))
+
+    def key(self, message: Any) -> str:
+        return _digest([self._agent, user_content(message)])
+
+    def take(self, key: str) -> Iterator[Outcome]:
+        """A row's failures, then its answer if it has one. Equal rows get an answer each."""
+        while self.found.get(key):
+            yield (outcome := self.found[key].pop(0))
+            if outcome.status == "ok":
+                return
+
+    async def add(self, done: list[tuple[str, Outcome]]) -> None:
+        rows = [_row(key, one) for key, one in done if one.status == "ok" or one.spent]
+        if rows:
+            changed, count = dict(enumerate(rows, self._rows)), self._rows + len(rows)
+            await asyncio.to_thread(self._store.write, changed, count, self._state, ())
+            self._rows = count
+
+
+def _row(key: str, outcome: Outcome) -> Row:
+    extra = {"key": key, "output": outcome.output, "error": outcome.error}
+    status: Any = "ok" if outcome.status == "ok" else "error"
+    return Row("assistant", outcome.text or "", status=status, usd=outcome.usd, extra=extra)
+
+
+def _digest(value: Any) -> str:
+    def media(part: Any) -> list[str]:
+        return [part.to_csv() if is_table(part) else data_url(part)]
+
+    return hashlib.sha256(json_text(value, media).encode()).hexdigest()[:32]

@@ -1,0 +1,64 @@
+"""The inputs as messages, each made only when it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from typing import Any
+
+import pandas as pd
+
+from stepframe.batch._row import Outcome, failed
+
+
+class Inputs:
+    def __init__(self, given: Any, prompt: Callable[[Any], Any] | None) -> None:
+        if isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Iterable):
+            raise TypeError(
+                f"inputs must be a list, a Series or a DataFrame, not a {type(given).__name__}."
+            )
+        if not (prompt is None or callable(prompt)):
+            raise TypeError('prompt must be a function, such as lambda row: row["body"].')
+        if isinstance(given, pd.DataFrame) and prompt is None:
+            raise TypeError(
+                'A DataFrame needs a prompt, such as prompt=lambda row: row["body"], so that no '
+                "column is sent unasked. Or pass a single column."
+            )
+        if isinstance(given, pd.DataFrame | pd.Series):
+            self._items: Any = given.copy(deep=False)
+            self.index = given.index
+        else:
+            self._items = list(given)
+            self.index = pd.RangeIndex(len(self._items))
+        self._prompt = prompt
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        """Each position and its item."""
+        if not isinstance(self._items, pd.DataFrame):
+            return enumerate(self._items)
+        names = list(self._items.columns)
+        return enumerate(
+            {name: None if _is_na(cell) else cell for name, cell in zip(names, cells, strict=True)}
+            for cells in self._items.itertuples(index=False, name=None)
+        )
+
+    def message(self, item: Any) -> Any:
+        """The item's message, or the `Outcome` of a row that has none."""
+        cells = item.values() if isinstance(self._items, pd.DataFrame) else [item]
+        try:
+            if not all(map(_is_blank, cells)):
+                message = self._prompt(item) if self._prompt else item
+                if not _is_blank(message):
+                    return message
+        except Exception as error:
+            return failed(error)
+        return Outcome("skipped", "The input is missing or blank.")
+
+
+def _is_na(value: Any) -> bool:
+    return pd.isna(value) is True  # of an array or a table it gives another
+
+
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_blank, value))
+    return not value.strip() if isinstance(value, str) else _is_na(value)

@@ -1,0 +1,112 @@
+"""Running one row, here or on a worker."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from typing import Any, Literal
+
+from stepframe._agent import Agent, _of
+from stepframe._loop.ask import LONGEST_HINT
+from stepframe._loop.turn import PACER
+from stepframe._values.errors import (
+    AuthError,
+    LimitExceeded,
+    ModelError,
+    OutputError,
+    RateLimitError,
+    UnknownPrice,
+)
+from stepframe._values.usage import Ledger
+from stepframe.batch._pace import NotStarted, Pace, RowPacer
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: Literal["ok", "error", "paused", "skipped"]
+    error: str | None = None
+    text: str | None = None
+    output: Any = None  # as JSON values
+    usd: float | None = 0.0
+    spent: float = 0.0  # the part whose price is known
+    fatal: BaseException | None = None  # it would fail every other row too
+
+
+def failed(error: BaseException) -> Outcome:
+    logging.getLogger("stepframe").debug("A row of the batch failed", exc_info=error)
+    return Outcome("error", f"{type(error).__name__}: {error}")
+
+
+class RowLedger(Ledger):
+    """Its cap makes an unknown price an error, and ends a row that would never stop."""
+
+    def check(self) -> None:
+        if self.spent >= (inf if self.max_usd is None else self.max_usd):
+            raise LimitExceeded(
+                f"This row alone spent ${self.spent:.6g}, and the whole batch has "
+                f"max_usd={self.max_usd:g}. Raise it, or lower the agent's max_steps."
+            )
+
+
+@dataclass
+class Recipe:
+    """All that a worker needs besides the messages."""
+
+    make_agent: Callable[[], Agent]
+    json_mode: Any
+    max_usd: float | None
+
+    def agent(self) -> Agent:
+        agent = self.make_agent()
+        if not isinstance(agent, Agent):
+            raise TypeError(f"make_agent must return an Agent, not a {type(agent).__name__}.")
+        if _of(agent).ledger.above:
+            raise ValueError(
+                "make_agent returned an agent that has already had a row. It must build a new "
+                "one on each call, as in lambda: Agent(...)."
+            )
+        return agent
+
+    async def run(self, message: Any, pace: Pace, agent: Agent | None = None) -> Outcome:
+        """Never raises. It needs a task of its own, since it sets the context's pacer."""
+        ledger, ready = RowLedger(max_usd=self.max_usd), None
+        PACER.set(RowPacer(pace))
+        try:
+            ready = self.agent() if agent is None else agent
+            _of(ready).ledger.above.add(ledger)
+            outcome = await self._answer(ready, message)
+        except (NotStarted, asyncio.CancelledError):
+            outcome = Outcome("skipped", STOPPED)
+        except BaseException as error:  # sys.exit() in a tool must not end the event loop
+            outcome = failed(error)
+            if isinstance(error, OutputError) and self.json_mode in (False, None):
+                outcome.text = error.text
+            elif isinstance(error, OutputError):  # it was paid for, and has no column to go in
+                outcome.error = f"{outcome.error}".replace("See .text.", f"Text: {error.text}")
+            if ready is None or _fails_every_row(error, pace):
+                outcome.fatal, pace.closed = error, True
+        outcome.usd, outcome.spent = ledger.usage["usd"], ledger.spent
+        return outcome
+
+    async def _answer(self, agent: Agent, message: Any) -> Outcome:
+        result = await agent.arun(message, json_mode=self.json_mode)
+        if result.reason == "paused":
+            return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
+        output = result.output
+        if hasattr(output, "model_dump"):
+            output = output.model_dump(mode="json", by_alias=True)
+        return Outcome("ok", None, result.text, output)
+
+
+STOPPED = "The batch stopped before this row was done."
+
+
+def _fails_every_row(error: BaseException, pace: Pace) -> bool:
+    if isinstance(error, RateLimitError):
+        return pace.is_hopeless or not error.retryable or (error.retry_after or 0) > LONGEST_HINT
+    if isinstance(error, ModelError):
+        return isinstance(error, AuthError) or error.status in (402, 404) or not error.sent
+    return isinstance(error, UnknownPrice) or not isinstance(error, Exception)

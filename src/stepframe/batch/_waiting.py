@@ -1,0 +1,35 @@
+"""Waiting for work that must wind down by itself, because its answers have been paid for."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent import futures
+from typing import Any, TypeVar
+
+from stepframe._edges.side_loop import side_loop
+
+T = TypeVar("T")
+Interrupt = Callable[[BaseException], None]
+
+
+def wait_blocking(work: Coroutine[Any, Any, T], interrupt: Interrupt) -> T:
+    """On the side loop, since a notebook's thread already runs one."""
+    loop = side_loop().get()
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    while not future.done():
+        try:
+            futures.wait([future], 0.25)  # on Windows, Ctrl-C cannot end an endless wait
+        except BaseException as signal:
+            loop.call_soon_threadsafe(interrupt, signal)
+    return future.result()
+
+
+async def wait_async(work: Coroutine[Any, Any, T], interrupt: Interrupt) -> T:
+    task = asyncio.create_task(work)
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as signal:
+            interrupt(signal)
+    return task.result()

@@ -1,0 +1,253 @@
+"""Each example runs as a program, through LiteLLM, against the fake provider or its recording."""
+
+import datetime
+import io
+import json
+import re
+import runpy
+import shutil
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import calendar_assistant
+import local_model
+import pytest
+import recording
+from calendar_assistant import QUESTIONS, CalendarAssistant
+from fake_provider import Call, Fail, Reply
+from PIL import Image
+
+from stepframe import ModelError
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+TODAY = "2024-05-23"
+LIST_TODAY = Reply("Let me look.", [Call("list_events", {"date": TODAY}, id="call_list")])
+
+
+@pytest.fixture
+def example(server, monkeypatch, capsys, tmp_path):
+    """`example(name, *argv, typed="")` runs a script and returns what it printed."""
+    params = server.params("openai")
+    monkeypatch.setenv("STEPFRAME_MODEL", params["model"])
+    monkeypatch.setenv("OPENAI_BASE_URL", params["api_base"])
+    monkeypatch.setenv("OPENAI_API_KEY", params["api_key"])
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *argv, typed="", folder=EXAMPLES):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, argv)])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        runpy.run_path(str(folder / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def exit_message(example, *argv):
+    with pytest.raises(SystemExit) as stopped:
+        example(*argv)
+    assert "\n" not in stopped.value.code
+    return stopped.value.code
+
+
+def results(server):
+    return [text for _, text in server.requests[-1].results]
+
+
+def check_calendar_run(printed):
+    """What a right run of the four questions prints, whether it is live or replayed."""
+    _, count, _, _, rest = printed.split("\n> ")
+    assert re.search(r"\b(4|four) meetings", count)
+    booked = re.findall(r'"booked": ?\{"title": ?"([^"]+)", ?"start": ?"([\d:]+)"', printed)
+    assert [(title.lower(), start) for title, start in booked] == [
+        ("code review", "10:00"),
+        ("focus time", "13:00"),
+        ("focus time", "14:00"),
+    ]
+    from_memory = rest.partition("\n\n")[0]
+    assert "15:00" in from_memory and "  call " not in from_memory
+    assert "<src" not in printed and "</src" not in printed
+
+
+def test_the_replay_books_the_right_hours_and_says_what_it_is(example, server):
+    printed = example("calendar_assistant")
+    check_calendar_run(printed)
+    assert printed.startswith("This is a replay")
+    assert "--local" in printed and "--model" in printed
+    assert re.search(r"turn +role +content +arguments", printed)
+    assert re.search(r"\d+ requests, \d+ tokens in, \d+ out, \$0.0000\n$", printed)
+    assert not server.requests
+
+
+def test_the_replay_answers_its_first_question_alone(example):
+    printed = example("calendar_assistant", QUESTIONS[0])
+    assert "4 meetings" in printed and "create_event" not in printed
+
+
+@pytest.mark.parametrize("question", ["What is on tomorrow?", QUESTIONS[3]])
+def test_the_replay_gives_no_answer_that_was_recorded_for_something_else(example, capsys, question):
+    assert exit_message(example, "calendar_assistant", question) == recording.NOT_RECORDED
+    assert capsys.readouterr().out.endswith(f"> {question}\n")
+
+
+def test_the_replay_stops_when_a_tool_gives_another_result():
+    with recording.replay(calendar_assistant.RECORDING) as url:
+        agent = CalendarAssistant(**calendar_assistant.LOCAL, api_base=url)
+        agent.days.clear()
+        with pytest.raises(ModelError, match="no reply to this"):
+            agent.run(QUESTIONS[0])
+
+
+def test_record_keeps_a_whole_run_and_only_a_whole_run(example, server, monkeypatch, tmp_path):
+    shutil.copy(EXAMPLES / "calendar_assistant.py", tmp_path)
+    url = server.params("llamacpp")["api_base"]
+    monkeypatch.setattr(local_model, "serve", lambda gguf: nullcontext(url))
+    server.script(LIST_TODAY, "Four.", "Two.", "Three.", "Last.")
+    live = example("calendar_assistant", "--local", "--record", folder=tmp_path)
+    assert "Last." in live and "replay" not in live
+
+    server.script("Another.", Fail(400, "Out of memory"))
+    with pytest.raises(SystemExit, match="Out of memory"):
+        example("calendar_assistant", "--local", "--record", folder=tmp_path)
+    assert example("calendar_assistant", folder=tmp_path).endswith(live)
+
+
+def test_the_calendar_on_a_named_model_prints_plan_citation_and_cost(example, server):
+    server.script(LIST_TODAY, 'You have <src id="1">four meetings</src> today.')
+    printed = example("calendar_assistant", "Am I busy?", "--model", "openai/gpt-4o")
+    assert server.requests[0].model == "gpt-4o"
+    assert printed.startswith("\n> Am I busy?\nLet me look.\n  call    list_events")
+    assert "\nYou have four meetings today.\n" in printed
+    assert '"four meetings" [9:22] from list_events (call_list)' in printed
+    assert float(printed.rpartition("$")[2]) > 0
+
+
+@pytest.mark.parametrize("start", ["09:00", "09:30", "25:00", "soon"])
+def test_the_calendar_refuses_a_start_that_is_not_free(start):
+    agent = CalendarAssistant()
+    with pytest.raises(ValueError, match="Free hours: 10:00, 13:00"):
+        agent.create_event("Clash", TODAY, start)
+    assert agent.days == {datetime.date(2024, 5, 23): calendar_assistant.MEETINGS}
+
+
+def test_a_missing_key_is_one_line(example, server, monkeypatch):
+    params = server.params("anthropic")
+    monkeypatch.setenv("ANTHROPIC_API_BASE", params["api_base"])
+    message = exit_message(example, "calendar_assistant", "--model", params["model"])
+    assert "ANTHROPIC_API_KEY" in message
+
+
+def test_a_missing_extra_is_one_line(example, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    assert 'pip install ".[local]"' in exit_message(example, "calendar_assistant", "--local")
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [["--record"], ["--gguf", "x"], ["--local", "--record", "Hi"], [" "], ["--model", ""]],
+    ids=" ".join,
+)
+def test_arguments_that_make_no_sense_are_usage_errors(example, argv):
+    with pytest.raises(SystemExit, match="^2$"):
+        example("calendar_assistant", *argv)
+
+
+def test_the_chatbot_remembers_and_prints_no_control_characters(example, server):
+    server.script("Hello, Ada.\x1b[2J", "You are Ada.")
+    printed = example("chatbot", typed="I am Ada.\nWho am I?\n")
+    assert printed == "> Hello, Ada.?[2J\n> You are Ada.\n> "
+    assert [text for _, text in server.requests[1].texts][::2] == ["I am Ada.", "Who am I?"]
+
+
+def test_only_the_chicago_call_sees_the_weather_flag(example, server):
+    calls = [Call("weather", {"city": city}) for city in ("Oslo", "Chicago", "Tokyo")]
+    server.script(Reply(calls=calls), "Tokyo is the warmest.")
+    assert example("weather").endswith("Tokyo is the warmest.\n")
+    assert results(server) == ["5 C", "50 F", "20 C"]
+
+
+def test_the_form_offers_only_its_empty_fields(example, server):
+    fills = [("name", "Mina"), ("name", "Again"), ("city", "Leeds"), ("email", "m@example.com")]
+    server.script(*(Reply(calls=[Call("fill_field", {"field": f, "value": v})]) for f, v in fills))
+    server.script("Done.")
+    printed = example("form_filler")
+    schemas = [r.body["tools"][0]["function"]["parameters"] for r in server.requests[:-1]]
+    assert [schema["properties"]["field"]["enum"] for schema in schemas] == [
+        ["name", "email", "city"],
+        ["email", "city"],
+        ["email", "city"],
+        ["email"],
+    ]
+    assert not server.requests[-1].tools
+    assert printed.split()[-6:] == ["name", "Mina", "email", "m@example.com", "city", "Leeds"]
+
+
+def test_extraction_repairs_a_wrong_answer(example, server):
+    def order(lamps):
+        items = [
+            {"name": "lamp", "quantity": lamps, "unit_price": 24.5},
+            {"name": "chair", "quantity": 1, "unit_price": 180},
+        ]
+        return json.dumps({"customer": "Harbour Books", "due": "2024-06-14", "items": items})
+
+    server.script(order(0), order(3))
+    printed = example("extraction")
+    assert "quantity" in server.requests[1].texts[-1][1]
+    assert printed == "Harbour Books, due 14 June 2024\n  3 x lamp\n  1 x chair\nTotal: 253.50\n"
+
+
+def test_consent_deletes_only_what_was_agreed(example, server):
+    deletes = [Call("delete_note", {"name": name}) for name in ("draft-1", "draft-2")]
+    server.script(Reply(calls=[Call("list_notes", {}), *deletes]), "One is gone.")
+    printed = example("consent", typed="y\n\n")
+    assert printed.count("[y/N]") == 2
+    assert printed.endswith("Notes left: shopping, draft-2\n")
+    assert "wants to keep" in results(server)[2]
+
+
+def test_the_summariser_sends_each_word_once_with_the_last_summary(example, server, tmp_path):
+    words = [f"w{number:04}" for number in range(2500)]
+    (tmp_path / "long.txt").write_text(" ".join(words))
+    server.script("Gist A.", "Gist B.", "Gist C.")
+    assert example("summariser", "long.txt").endswith("Read part 3 of 3.\nGist C.\n")
+    sent = [" ".join(text for _, text in request.texts) for request in server.requests]
+    assert re.findall(r"w\d{4}", " ".join(sent)) == words
+    assert [re.findall(r"Gist \w", text) for text in sent] == [[], ["Gist A"], ["Gist B"]]
+    assert "absent.txt" in exit_message(example, "summariser", "absent.txt")
+
+
+def test_each_debater_hears_the_other_as_the_user(example, server):
+    server.script("Yes 1", "No 1", "Yes 2", "No 2")
+    assert example("debate").split("\n")[1::2] == [
+        "For: Yes 1",
+        "Against: No 1",
+        "For: Yes 2",
+        "Against: No 2",
+    ]
+    last = server.requests[-1]
+    assert last.system.startswith("Argue against")
+    assert last.texts == [("user", "Yes 1"), ("assistant", "No 1"), ("user", "Yes 2")]
+
+
+def test_the_analyst_passes_tables_by_handle_plots_and_cites(example, server, tmp_path):
+    def analyse(request):
+        handles = re.findall(r"table_\w{8}", "".join(text for _, text in request.results))
+        match len(request.results):
+            case 0:
+                return Reply(calls=[Call("query", {"year": 2024})])
+            case 1:
+                return Reply(calls=[Call("summarise", {"sales": handles[-1], "by": "region"})])
+            case 2:
+                return Reply(calls=[Call("plot", {"totals": handles[-1]})])
+        return '<src id="2">North</src> had the most.'
+
+    server.respond = analyse
+    printed = example("data_analyst")
+    sales = runpy.run_path(str(EXAMPLES / "data_analyst.py"))["made_up_sales"]()
+    north = sales.query("year == 2024 and region == 'North'")["revenue"].sum()
+    assert f"North,{north}\n" in results(server)[1]
+    assert len("".join(results(server))) < 2000
+    (sent,) = server.requests[-1].images
+    with Image.open(tmp_path / "sales_chart.png") as saved:
+        assert Image.open(io.BytesIO(sent)).size == saved.size
+    assert '"North" [0:5] from summarise' in printed
