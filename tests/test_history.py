@@ -20,7 +20,9 @@ class Travel(Agent):
     def __init__(self, **setup):
         self.ran = []
         calls = [ToolCall("weather", {"city": city}, f"id_{city}") for city in ("Oslo", "Lima")]
-        self.model = ScriptedModel(["Looking.", *calls], "Lima.", *[f"Answer {n}" for n in range(4)])
+        self.model = ScriptedModel(
+            ["Looking.", *calls], "Lima.", *[f"Answer {n}" for n in range(4)]
+        )
         self.setup("Be brief.", self.model, tools=[self.weather], **setup)
 
     def weather(self, city: str):
@@ -51,8 +53,8 @@ def test_the_columns(agent):
     frame = agent.messages
     assert type(frame) is pd.DataFrame
     assert list(frame.columns[:4]) == FOUR
-    further = "tool turn step status model prompt_tokens completion_tokens usd seconds provider_data"
-    assert set(frame.columns[4:]) == set(further.split())
+    further = "tool turn step status model prompt_tokens completion_tokens usd seconds"
+    assert list(frame.columns[4:]) == [*further.split(), "citations", "provider_data"]
     assert frame[FOUR].values.tolist() == [
         ["system", "Be brief.", None, None],
         ["user", "Where is it warm?", None, None],
@@ -127,7 +129,10 @@ def test_an_empty_frame_can_be_held(via):
     agent = Agent(model=ScriptedModel("Hello"))
     frame = agent.messages
     via.run(agent, "Hi")
-    assert frame[FOUR].values.tolist() == [["user", "Hi", None, None], ["assistant", "Hello", None, None]]
+    assert frame[FOUR].values.tolist() == [
+        ["user", "Hi", None, None],
+        ["assistant", "Hello", None, None],
+    ]
 
 
 def test_an_edit_survives_dropping_the_reference(agent, via):
@@ -285,7 +290,9 @@ def test_any_reshaped_history_is_valid_for_the_provider(server, make, route):
         return {"city": city}
 
     calls = [Call("weather", {"city": city}) for city in ("Oslo", "Lima")]
-    server.script(Reply("Looking.", calls, reasoning="Two cities"), Reply("Lima.", reasoning="Warm"))
+    server.script(
+        Reply("Looking.", calls, reasoning="Two cities"), Reply("Lima.", reasoning="Warm")
+    )
     server.respond = lambda request: "Fine"
     agent = make(route, system_message="Be brief.", tools=[weather])
     agent.run("Where?")
@@ -373,7 +380,8 @@ def test_export_and_import_round_trip(agent):
 def test_imported_steps_stay_apart():
     messages = [{"role": "user", "content": "Go"}]
     for call_id in "ab":
-        messages.append({"role": "assistant", "content": None, "tool_calls": [openai_call(call_id)]})
+        call = openai_call(call_id, arguments='{"city":"Oslo"}')
+        messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call_id, "content": call_id})
     agent = Agent(model=ScriptedModel())
     agent.messages = messages

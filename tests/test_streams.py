@@ -139,7 +139,7 @@ def test_length_spent_on_reasoning_is_not_retried(route, server, make, via):
 
 
 # How many events of a reply with two calls come before the one that says it is whole.
-BEFORE_FINISH = {"responses": 14, "anthropic": 11, "gemini": 2, "cohere": 9, "mistral": 1}
+BEFORE_FINISH = {"responses": 12, "anthropic": 11, "gemini": 2, "cohere": 9, "mistral": 1}
 
 
 @pytest.mark.parametrize("route", ROUTES)

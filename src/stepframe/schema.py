@@ -37,14 +37,17 @@ class _Field:
         self.name = name
         self.schema: Json = {"type": self._type} if self._type else {}
         if description is not None:
-            self.schema["description"] = description
+            self.schema["description"] = _checked_description(name, description)
         known = [*self._keywords.split(), "title", "default", "examples"]
         for given, value in constraints.items():
             keyword = re.sub(r"_(.)", lambda match: match[1].upper(), given)
             if keyword not in known:
                 raise SchemaError(f"{name!r} has no constraint {given!r}. Use: {', '.join(known)}.")
-            if value is not None:
-                self.schema[keyword] = _native(value)
+            if (value := _native(value)) is None:
+                continue
+            if keyword.startswith(("m", "exclusive")) and type(value) not in (int, float):
+                raise SchemaError(f"The {given} of {name!r} must be a number, not {value!r}.")
+            self.schema[keyword] = value
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.schema})"
@@ -71,8 +74,8 @@ class _Scalar(_Field):
     def _choices(self, enums: Any) -> list[Any]:
         if isinstance(enums, str):
             raise SchemaError(f"The enums of {self.name!r} must be a list: enums=[{enums!r}].")
-        given = enums.dropna().tolist() if hasattr(enums, "dropna") else enums
-        values = [v for v in dict.fromkeys(map(_native, given)) if v is not None and v == v]
+        given = enums.tolist() if hasattr(enums, "tolist") else enums
+        values = [value for value in dict.fromkeys(map(_native, given)) if not _is_gap(value)]
         if self._type == "integer":  # a pandas column with gaps holds its integers as floats
             values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
         if not values:
@@ -198,7 +201,7 @@ def tool_def_gen(
     parameters = Object(_checked(name), None, properties, required).schema
     if required is None:
         del parameters["required"]
-    described = {} if description is None else {"description": description}
+    described = {"description": _checked_description(name, description)} if description else {}
     return {"type": "function", "function": {"name": name, **described, "parameters": parameters}}
 
 
@@ -214,6 +217,19 @@ def _checked(name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         raise SchemaError(f"Providers refuse the name {name!r}. Use 1 to 64 of a-z A-Z 0-9 _ -.")
     return name
+
+
+def _checked_description(name: str, description: Any) -> str:
+    if not isinstance(description, str):
+        raise SchemaError(
+            f"The description of {name!r} must be text, not {description!r:.80}. Pass enums=, "
+            "item= and properties= by name."
+        )
+    return description
+
+
+def _is_gap(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
 
 
 def _schema_of(field: _Field) -> Json:

@@ -69,7 +69,8 @@ class Conversation:
                     "agent.reject(call, why) before you send a new message."
                 )
             turn = Turn(self.settings, *plan(), self.history, self.turn_ledger, **mode)  # type: ignore[arg-type]
-            run = self._run = driver(self._steps(turn, body, message), self.store and self._release)
+            release = self._release if self.store else None
+            run = self._run = driver(self._steps(turn, body, message), release)
         return run
 
     def _steps(

@@ -67,9 +67,8 @@ def from_messages(messages: list[Any]) -> list[Row]:
         content = message.get("content") or message.get("refusal")
         if role == "tool":
             if not (calls := waiting.get(str(message.get("tool_call_id")))):
-                raise HistoryError(
-                    f"{where} is a result whose tool_call_id matches no earlier call."
-                )
+                call_id = message.get("tool_call_id")
+                raise HistoryError(f"{where} answers {call_id!r}, the id of no earlier call.")
             row = calls.pop(0)
             row.status, row.response = "ok", _result(message.get("content"), where)
             continue

@@ -19,6 +19,8 @@ from stepframe._values.model import Profile
 _ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
+# LiteLLM parses a result as JSON for Gemini, which takes "$ref" for media and refuses the others.
+_MISREAD = re.compile(r'"\$ref"|NaN|Infinity|[eE]\+?\d{3}|\\u[dD]')
 _NO_VISION = {
     "type": "text",
     "text": "[An image was left out, since this model cannot see images.]",
@@ -112,7 +114,7 @@ class Repair:
             if isinstance(content, list):
                 return [{"type": "text", "text": f"Source {number}:"}, *content]
             content = f"Source {number}:\n{content}"
-        if dialect == "gemini" and '"$ref"' in content:  # as a key, it is read as a media pointer
+        if dialect == "gemini" and _MISREAD.search(content):
             return dumps({"content": content})
         return content
 

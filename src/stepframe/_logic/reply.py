@@ -72,6 +72,7 @@ class Reply:
                 raise model_error(choice)
         if chunk.get("error"):
             raise model_error(chunk)
+        self.size += chunk.get("unseen", 0)
         if self.size > MAX_REPLY_CHARS:
             raise ModelError(f"The reply is over the limit of {MAX_REPLY_CHARS:,} characters.")
         return deltas

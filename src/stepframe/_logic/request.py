@@ -16,6 +16,7 @@ from stepframe._values.jsontext import Json, dumps
 from stepframe._values.model import Profile
 
 IMAGE_TOKENS = 1000
+_BASIC = {"type", "description", "enum", "items", "properties", "required", "additionalProperties"}
 _THINKING = ("thinking", "reasoning_effort")
 
 
@@ -97,8 +98,10 @@ def _ask_for_output(request: Json, output: Output, is_repair: bool, profile: Pro
     if "tools" in request and profile.schema_with_tools != "works":
         # A model that is mending its answer has finished with its tools.
         native = native and is_repair and profile.schema_with_tools == "mutes calls"
-    if profile.dialect == "anthropic":
-        nodes = [node for node, _ in subschemas(output.schema)]
+    nodes = [node for node, _ in subschemas(output.schema)]
+    if profile.dialect == "cohere":
+        native = native and output.is_strict and all(node.keys() <= _BASIC for node in nodes)
+    elif profile.dialect == "anthropic":
         simple = sum("anyOf" in n for n in nodes) <= 16 and not any("$ref" in n for n in nodes)
         native = native and output.is_strict and simple
     elif output.schema and output.schema.get("type") != "object":

@@ -99,7 +99,7 @@ def checked_row(cells: Json, where: str) -> Row:
         for part in parts:
             if not (_is_text(part) or (role == "user" and (is_media(part) or _is_part(part)))):
                 allowed = "text, images, tables or a list of these" if role == "user" else "text"
-                raise HistoryError(f"{where} holds a {type(part).__name__}. Use {allowed}.")
+                raise HistoryError(f"{where} has the content {part!r:.80}. Use {allowed}.")
     return Row(**cells)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 from typing import Any
 
@@ -16,23 +17,29 @@ MAX_EVENT_BYTES = 32_000_000
 
 
 class Decoder:
+    """Also reads bare JSON: Cohere's lines, and an error or a reply that was not streamed."""
+
     def __init__(self, wire: Wire, timeout: float | None) -> None:
         self.wire, self.timeout = wire, timeout
         self._rest: list[bytes] = []  # a line that has not ended
         self._data: list[bytes] = []  # the lines of an event that is not whole JSON yet
+        self._after_cr = False
         self._size = 0
         self._idle = 0.0
 
     def feed(self, received: bytes, waited: float) -> list[Json]:
         """The chunks that these bytes complete. An error event is a chunk like any other."""
         chunks: list[Json] = []
-        lines = received.splitlines(keepends=True)
-        unfinished = lines.pop() if lines and lines[-1][-1] not in b"\r\n" else None
+        if self._after_cr:
+            received = received.removeprefix(b"\n")
+        self._after_cr = received.endswith(b"\r")
+        lines = received.splitlines()
+        unfinished = lines.pop() if received[-1:] not in b"\r\n" else None
         if self._rest and lines:
             lines[0], self._rest = b"".join([*self._rest, lines[0]]), []
         for line in lines:
-            if len(line) > 2 or self._data:
-                self._line(line, chunks)
+            if (line or self._data) and not self.wire.done:
+                chunks += self._line(line) if line else self._end_event()
         if lines and not self._data:
             self._size = 0
         if unfinished:
@@ -44,58 +51,47 @@ class Decoder:
         return chunks
 
     def end(self) -> list[Json]:
-        chunks = self.feed(b"\n", 0)
-        if self._data and not self.wire.finished:
-            text = b"".join(self._data)[:300].decode(errors="replace")
-            raise broken(f"The stream ended inside an event, or is not an event stream: {text!r}")
-        return chunks
-
-    def _line(self, line: bytes, chunks: list[Json]) -> None:
-        if self.wire.done:
-            return
-        if line.startswith(b"data:"):
-            data = line[5:]
-        elif (line := line.removeprefix(b"\xef\xbb\xbf")).startswith(
-            (b":", b"event:", b"id:", b"retry:")
-        ):
-            return
-        else:
-            data = line.removeprefix(b"data:")  # bare JSON: Cohere's lines, or an error body
-        if self._data:
-            self._grow(len(data))
-            self._data.append(data)
-            # Tried only where a document can end, so that a long one is not parsed over and over.
-            if data.strip() and not data.removeprefix(b" " if line is not data else b"").startswith(
-                b"}"
-            ):
-                return
-            data = b"".join(self._data)
         try:
-            event = orjson.loads(data)
-        except ValueError:
-            event = self._not_strict_json(data, line)
-        if type(event) is dict:
-            self._data = []
+            return self.feed(b"\r\r", 0)
+        except ModelError:
+            if self.wire.finished:  # only what follows a whole reply was cut
+                return []
+            raise
+
+    def _line(self, line: bytes) -> list[Json]:
+        if not line.startswith(b"data:"):
+            line = line.removeprefix(codecs.BOM_UTF8)
+            if line.startswith((b":", b"event:", b"id:", b"retry:")):
+                return []
+        data = line.removeprefix(b"data:")
+        if not self._data:
             try:
-                chunks += self.wire.translate(event)
-            except (AttributeError, LookupError, TypeError, ValueError):
-                raise broken(f"The stream held a malformed event: {data[:300]!r}") from None
-        elif event == "[DONE]":
-            chunks += self.wire.close()
+                event = orjson.loads(data)
+            except ValueError:
+                if data.strip() in (b"", b"[DONE]"):
+                    return self.wire.close() if data.strip() else []
+            else:
+                return self._translate(event, data)
+        self._grow(len(data))
+        self._data.append(data)
+        return []
 
-    def _not_strict_json(self, data: bytes, line: bytes) -> Any:
-        if data.strip() in (b"", b"[DONE]"):
-            return data.strip().decode()
+    def _end_event(self) -> list[Json]:
+        data, self._data = b"\n".join(self._data), []
         try:
-            return json.loads(data.decode(errors="replace"))  # it accepts half a surrogate pair
+            event = json.loads(data.decode(errors="replace"))  # it accepts half a surrogate pair
         except RecursionError:
             raise ModelError("An event in the stream is nested too deeply.") from None
         except ValueError:
-            if self._data and not line.strip(b"\n") and self._data[-2:-1] != [b"\r"]:
-                # Skipping it could leave a gap in the text, or in a call's arguments.
-                raise broken(f"The stream held an event that is not JSON: {data[:300]!r}") from None
-            self._data = self._data or [data]
-            return None
+            # Skipping it could leave a gap in the text, or in a call's arguments.
+            raise broken(f"The stream held a cut event, or is not JSON: {data[:300]!r}") from None
+        return self._translate(event, data)
+
+    def _translate(self, event: Any, data: bytes) -> list[Json]:
+        try:
+            return self.wire.translate(event) if type(event) is dict else []
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise broken(f"The stream held a malformed event: {data[:300]!r}") from None
 
     def _grow(self, size: int) -> None:
         self._size += size + 40  # each piece is an object, so that tiny ones cannot add up unseen
