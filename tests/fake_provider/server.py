@@ -64,6 +64,9 @@ class FakeProvider:
             "api_key": f"sk-fake-{route}-0123456789abcdef",
         }
 
+    def drop_connections(self):
+        self._listener.drop_connections()
+
     @property
     def open_streams(self):
         return len(self._listener.streams)

@@ -33,6 +33,9 @@ class Listener(socketserver.TCPServer):
 
     def close(self):
         self.server_close()
+        self.drop_connections()
+
+    def drop_connections(self):
         for connection, thread in self.connections.copy().items():
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

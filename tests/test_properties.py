@@ -1,0 +1,320 @@
+"""Whatever happens to a conversation, the next request is valid and no call runs twice.
+
+For a long run, set STEPFRAME_EXAMPLES to the number of conversations.
+"""
+
+import asyncio
+import os
+from collections import Counter, deque
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count, islice
+
+import pandas as pd
+from conftest import ROUTES, Async, Sync, params_for
+from fake_provider import Call, Fail, Reply
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+from PIL import Image
+
+from stepframe import Agent, ModelError, tool
+
+EXAMPLES = int(os.environ.get("STEPFRAME_EXAMPLES", 25))
+MODELS = [(route, None) for route in (*ROUTES, "llamacpp")]
+MODELS += [("anthropic", "anthropic/claude-haiku-4-5"), ("gemini", "gemini/gemini-2.5-flash")]
+TOOLS = ("plain", "together", "guarded", "progress", "photo", "failing", "ctrl_c")
+
+models = st.sampled_from(MODELS)
+ways = st.sampled_from(["sync", "async"])
+places = st.integers(0, 40)
+texts = st.sampled_from(["Some words here.", "", " \n", "Blåbær \ud83d\x00"])
+messages = st.sampled_from([None, "Go on.", ["See.", Image.new("RGB", (4, 4))]])
+calls = st.tuples(
+    st.sampled_from([*TOOLS, "plain", "together", "no such.tool"]),
+    st.sampled_from([None, None, "call00000", "functions.look:0", "x" * 70]),
+    st.sampled_from([True, True, True, False]),  # whether its arguments are whole
+)
+faults = st.one_of(
+    st.sampled_from([{"finish": "length"}, {"refusal": "I will not."}]),
+    st.builds(
+        lambda fault, at: {fault: at},
+        st.sampled_from(["cut_after", "end_after", "error_after"]),
+        st.integers(0, 8),
+    ),
+)
+whole_replies = st.builds(
+    Reply, texts, st.lists(calls, max_size=3), st.sampled_from(["", "Let me think."])
+)
+replies = st.one_of(
+    whole_replies,
+    whole_replies.filter(lambda reply: reply.calls),
+    st.builds(lambda reply, fault: replace(reply, **fault), whole_replies, faults),
+    st.sampled_from([Fail(500, "Down"), Fail(429, "Slow down"), Fail(400, "Not today")]),
+)
+scripts = st.lists(replies, min_size=1, max_size=3)
+
+
+class CtrlC(KeyboardInterrupt):
+    """Told from a real one, which should still stop the tests."""
+
+
+class HookFailed(Exception):
+    pass
+
+
+def fail(*arguments):
+    raise HookFailed
+
+
+class Conversation(RuleBasedStateMachine):
+    """Every call has a serial number as its argument, by which the tools count their runs."""
+
+    def __init__(self, server, drivers, folder):
+        super().__init__()
+        server.reset()
+        server.respond = self.respond
+        server.mistral_refuses_user_after_tool = True
+        self.server, self.drivers, self.folder = server, drivers, folder
+        self.script, self.serials = deque(), count()
+        self.runs, self.forbidden, self.approved = Counter(), set(), set()
+        self.guarded_runs, self.copies, self.held = set(), [], None
+        self.offered, self.requests, self.stop_turn = TOOLS, 0, None
+        self.tools = self.make_tools()
+
+    def make_tools(self):
+        def plain(serial: int):
+            self.runs[serial] += 1
+            return {"serial": serial, "$ref": "#/a"}
+
+        @tool(parallel=True)
+        async def together(serial: int):
+            plain(serial)
+            await asyncio.sleep(0)
+
+        @tool(needs_approval=True)
+        def guarded(serial: int):
+            self.guarded_runs.add(serial)
+            return plain(serial)
+
+        def progress(serial: int):
+            plain(serial)
+            yield "half way"
+            return pd.DataFrame({"serial": [serial]})
+
+        def photo(serial: int):
+            plain(serial)
+            return Image.new("RGB", (4, 4))
+
+        def failing(serial: int):
+            raise RuntimeError(plain(serial))
+
+        def ctrl_c(serial: int):
+            plain(serial)
+            if self.stop_turn:
+                self.stop_turn()
+            return ""
+
+        functions = (plain, together, guarded, progress, photo, failing, ctrl_c)
+        return dict(zip(TOOLS, functions, strict=True))
+
+    def respond(self, request):
+        reply = self.script.popleft() if self.script else Reply("Done.", reasoning="Enough.")
+        if isinstance(reply, Fail):
+            return reply
+        numbered = []
+        for name, call_id, whole in reply.calls:
+            serial = next(self.serials)
+            if not whole or reply.finish == "length":
+                self.forbidden.add(serial)
+            numbered.append(Call(name, f'{{"serial": {serial}' + "}" * whole, call_id))
+        return replace(reply, calls=numbered)
+
+    def new_agent(self, model, fallback=None):
+        return Agent(
+            "Be brief.",
+            tools=list(self.tools.values()),
+            retries=1,
+            fallback_models=[params_for(self.server, *fallback)] if fallback else [],
+            **params_for(self.server, *model),
+        )
+
+    def begin(self, message, script):
+        """The arguments of a turn. A new message is an error while a decision is open."""
+        self.script = deque(script)
+        waiting = message and self.agent.pending and self.undecided()
+        return {
+            "user_message": None if waiting else message,
+            "tools": [self.tools[name] for name in self.offered],
+        }
+
+    def undecided(self):
+        frame = self.agent.messages
+        ids = {content["id"] for content in frame.content[frame.status == "needs_approval"]}
+        return [call for call in self.agent.pending if call.tool_call_id in ids]
+
+    @initialize(model=models, fallback=st.none() | models, script=scripts, way=ways)
+    def start(self, model, fallback, script, way):
+        self.agent = self.new_agent(model, fallback)
+        self.chat("Hello.", script, way, {})
+
+    @rule(
+        message=messages,
+        script=scripts,
+        way=ways,
+        extra=st.sampled_from(
+            [{}, {}, {"execute_tools": False}, {"before_call": fail}, {"after_call": fail}]
+        ),
+    )
+    def chat(self, message, script, way, extra):
+        with suppress(ModelError, HookFailed):
+            deltas = self.drivers[way].chat(self.agent, **self.begin(message, script), **extra)
+            assert deltas[-1]["type"] == "done"
+
+    @rule(message=messages, script=scripts, way=ways, seen=st.integers(1, 10))
+    def break_at_a_delta(self, message, script, way, seen):
+        with suppress(ModelError, HookFailed):
+            deltas = self.drivers[way].iterate(self.agent, **self.begin(message, script))
+            list(islice(deltas, seen))
+            self.suspended = deltas if seen % 2 else None  # a reference keeps it from closing
+
+    @rule(message=messages, script=scripts)
+    def press_ctrl_c_in_a_tool(self, message, script):
+        def press():
+            raise CtrlC
+
+        self.stop_turn = press
+        with suppress(ModelError, HookFailed, CtrlC):
+            list(self.agent.chat(**self.begin(message, script)))
+        self.stop_turn = None
+
+    @rule(message=messages, script=scripts, seen=st.integers(1, 10))
+    def cancel_at_a_delta_or_in_a_tool(self, message, script, seen):
+        async def consume():
+            numbers = count(1)
+            async for _ in self.agent.achat(**self.begin(message, script)):
+                if next(numbers) == seen:
+                    task.cancel()
+
+        loop = self.drivers["async"].loop
+        task = loop.create_task(consume())
+        self.stop_turn = lambda: loop.call_soon_threadsafe(task.cancel)
+        with suppress(ModelError, HookFailed, asyncio.CancelledError):
+            loop.run_until_complete(task)
+        self.stop_turn = None
+
+    @rule(way=ways)
+    def execute_by_hand(self, way):
+        with suppress(HookFailed):
+            self.drivers[way].execute(self.agent)
+
+    @rule(approve=st.booleans())
+    def decide(self, approve):
+        for call in self.undecided():
+            if approve:
+                self.agent.approve(call)
+                self.approved.add(call.arguments["serial"])
+            else:
+                self.agent.reject(call, "Not now.")
+                self.forbidden.add(call.arguments["serial"])
+
+    @rule(at=places, length=st.integers(1, 3))
+    def drop_rows(self, at, length):
+        frame = self.agent.messages
+        at %= len(frame) or 1
+        self.agent.messages = frame.drop(frame.index[at : at + length])
+
+    @rule(at=places, text=texts)
+    def edit_a_cell(self, at, text):
+        frame = self.agent.messages
+        if len(frame):
+            label = frame.index[at % len(frame)]
+            frame.loc[label, "response" if frame.role[label] == "tool" else "content"] = text
+
+    @rule()
+    def mark_every_call_pending(self):
+        frame = self.agent.messages
+        frame.loc[(frame.role == "tool") & (frame.status != "needs_approval"), "status"] = "pending"
+
+    @rule(how=st.sampled_from(["reverse", "repeat", "four columns", "export"]))
+    def reshape(self, how):
+        frame = self.agent.messages
+        self.agent.messages = {
+            "reverse": lambda: frame.iloc[::-1].reset_index(drop=True),
+            "repeat": lambda: pd.concat([frame, frame.tail(3)], ignore_index=True),
+            "four columns": lambda: frame[["role", "content", "arguments", "response"]],
+            "export": self.agent.to_openai,
+        }[how]()
+
+    @rule(hold=st.booleans())
+    def keep_a_copy(self, hold):
+        self.copies.append(self.agent.messages.copy())
+        self.held = self.agent.messages if hold else None
+
+    @rule(at=places)
+    def assign_an_older_copy(self, at):
+        if self.copies:
+            self.agent.messages = self.copies[at % len(self.copies)]
+
+    @rule()
+    def save_and_load(self):
+        self.agent.save(self.folder / "saved")
+        self.agent.load(self.folder / "saved")
+
+    @rule(offered=st.lists(st.sampled_from(TOOLS), unique=True))
+    def change_tools(self, offered):
+        self.offered = offered
+
+    @rule(model=models, fallback=st.none() | models, by_file=st.booleans())
+    def switch_provider(self, model, fallback, by_file):
+        old, self.agent = self.agent, self.new_agent(model, fallback)
+        if by_file:
+            old.save(self.folder / "moved")
+            self.agent.load(self.folder / "moved")
+            assert self.agent.usage == old.usage
+        else:
+            self.agent.messages, self.requests = old.messages, 0
+
+    @invariant()
+    def every_request_was_valid(self):
+        assert not self.server.refused
+
+    @invariant()
+    def calls_ran_at_most_once_and_only_when_allowed(self):
+        assert set(self.runs.values()) <= {1}
+        assert not self.forbidden & self.runs.keys()
+        assert self.guarded_runs <= self.approved
+
+    @invariant()
+    def usage_never_shrinks(self):
+        before, self.requests = self.requests, self.agent.usage["requests"]
+        assert self.requests >= before
+
+    @rule(way=ways)
+    def the_conversation_can_go_on(self, way):
+        self.decide(approve=False)
+        assert self.drivers[way].run(self.agent, **self.begin("Well?", [])).text == "Done."
+        assert self.server.requests[-1].texts[-1][1].endswith("Well?")
+
+
+def test_any_conversation_stays_valid_and_runs_no_call_twice(server, tmp_path, no_backoff):
+    drivers = {"sync": Sync(), "async": Async()}
+    try:
+        run_state_machine_as_test(
+            lambda: Conversation(server, drivers, tmp_path),
+            settings=settings(
+                max_examples=EXAMPLES,
+                stateful_step_count=25,
+                suppress_health_check=list(HealthCheck),
+                report_multiple_bugs=False,
+            ),
+        )
+    finally:
+        drivers["async"].close()
+    assert server.requests
