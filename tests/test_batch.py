@@ -4,17 +4,16 @@ import asyncio
 import datetime
 import gc
 import json
-import os
-import subprocess
+import runpy
 import sys
 import weakref
-from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 import pytest
 from fake_provider import Call, Fail, Reply
 from pydantic import BaseModel, Field
+from test_jupyter import running_kernel  # noqa: F401
 
 from stepframe import (
     Agent,
@@ -206,10 +205,11 @@ def test_a_row_that_needs_approval_is_paused(via):
     [Fail(401, "bad key"), Fail(404, "no such model"), Fail(429, "insufficient_quota")],
     ids=lambda failure: failure.message,
 )
-def test_a_fault_of_every_row_raises_with_the_finished_rows(via, server, make, failure):
+@pytest.mark.parametrize("route", ["direct", "openai"])
+def test_a_fault_of_every_row_raises_with_the_finished_rows(via, server, make, failure, route):
     server.script("first", "second", failure)
     with pytest.raises(ModelError, match=failure.message) as caught:
-        batch(via, lambda: make("direct"), names(50), concurrency=1)
+        batch(via, lambda: make(route), names(50), concurrency=1)
     results = caught.value.results
     assert len(server.requests) == 3
     assert results.text[:2].tolist() == ["first", "second"]
@@ -219,6 +219,14 @@ def test_a_fault_of_every_row_raises_with_the_finished_rows(via, server, make, f
 def test_an_unknown_model_raises(via):
     with pytest.raises(ModelError, match="does not know the model"):
         batch(via, lambda: Agent(model="no-such-model"), names(50))
+
+
+def test_a_request_that_cannot_be_built_is_fatal_only_before_any_answer(via):
+    clerk = Clerk(failing(ModelError("untranslatable", sent=False), on=lambda text: text == "b"))
+    results = batch(via, clerk.agent, ["a", "b", "c"], concurrency=1)
+    assert results.status.tolist() == ["ok", "error", "ok"]
+    with pytest.raises(ModelError, match="untranslatable"):
+        batch(via, clerk.agent, ["b", "c"], concurrency=1)
 
 
 def test_rows_in_flight_finish_after_a_fatal_error(via):
@@ -320,22 +328,36 @@ def test_the_blocking_call_works_inside_an_event_loop():
     assert asyncio.run(notebook_cell()).text[0] == "A"
 
 
-def test_importing_stepframe_loads_nothing_that_a_batch_needs():
-    check = "import sys, stepframe; assert not {'pandas', 'asyncio', 'tqdm'} & {*sys.modules}"
-    subprocess.run([sys.executable, "-c", check], check=True)
+@pytest.mark.parametrize("call", ["run_batch", "await arun_batch"])
+def test_a_notebook_shows_the_bar_in_its_own_cell_and_can_interrupt(running_kernel, server, call):  # noqa: F811
+    server.respond = lambda request: Reply("fine", usage=(1, 1))
+    address = server.params("openai")
+    running_kernel.run(
+        "from stepframe import run_batch, arun_batch\n"
+        f"model = OpenAICompatible('m', {address['api_base']!r}, {address['api_key']!r})\n"
+        f"make_agent = lambda: Agent(model=model, prices={DOLLAR_A_TOKEN})"
+    )
+    for _ in range(2):
+        shown = str(running_kernel.run(f"({call}(make_agent, ['a', 'b'])).text.tolist()"))
+        assert "0 failed, $" in shown and "['fine', 'fine']" in shown and "Warning" not in shown
+    server.requests.clear()
+    running_kernel.run(f"{call}(make_agent, ['a'] * 10_000)", interrupt_at="/10000")
+    assert len(server.requests) < 10_000
 
 
-def test_the_example_extracts_fields_with_a_tool(server, tmp_path):
+def test_the_example_extracts_fields_with_a_tool(server, tmp_path, monkeypatch, capsys):
     def respond(request):
         if not request.results:
             return Reply(calls=[Call("find_order", {"order_id": 1042})])
         return json.dumps({"topic": "delivery", "order_id": 1042, "amount": 59.0, "urgent": True})
 
     server.respond = respond
-    address = server.params("openai")
-    env = os.environ | {"STEPFRAME_MODEL": "openai/gpt-4o-mini"}
-    env |= {"OPENAI_BASE_URL": address["api_base"], "OPENAI_API_KEY": address["api_key"]}
-    command = [sys.executable, Path(__file__).parents[1] / "examples" / "batch_extraction.py"]
-    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.count("delivery") == 3 and "skipped" in done.stdout, done.stderr
-    assert "59.0" in server.requests[-1].results[0][1]
+    monkeypatch.setenv("STEPFRAME_MODEL", "openai/gpt-4o-mini")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.params("openai")["api_base"])
+    monkeypatch.setenv("OPENAI_API_KEY", server.params("openai")["api_key"])
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        runpy.run_module("batch_extraction", run_name="__main__")
+        printed = capsys.readouterr().out
+        assert printed.count("delivery") == 3 and "skipped" in printed
+        assert len(server.requests) == 6 and "59.0" in server.requests[-1].results[0][1]

@@ -12,15 +12,15 @@ from stepframe.batch import _pace
 
 @pytest.fixture
 def hurry(monkeypatch, no_backoff):
-    for name, seconds in {"FIRST_WAIT": 0.002, "LONGEST_WAIT": 0.01, "TICK": 0.02}.items():
-        monkeypatch.setattr(_pace, name, seconds)
+    monkeypatch.setattr(_pace, "TICK", 0.005)
     monkeypatch.setattr(_pace, "SLOWEST", 500)
 
 
-def test_rate_limits_use_up_no_retries(via, server, make, hurry):
+@pytest.mark.parametrize("route", ["direct", "openai"])
+def test_rate_limits_use_up_no_retries(via, server, make, hurry, route):
     server.script(*[Fail(429, "slow down")] * 30)
     server.respond = lambda request: "fine"
-    results = batch(via, lambda: make("direct", retries=0), names(10), concurrency=5)
+    results = batch(via, lambda: make(route, retries=0), names(10), concurrency=5)
     assert results.text.tolist() == ["fine"] * 10 and len(server.requests) == 40
 
 
@@ -122,6 +122,11 @@ def test_the_pace_recovers_when_the_limit_lifts(monkeypatch):
     tight = bucket(2, 2)
     seconds, _ = simulate(monkeypatch, lambda now: now > 30 or tight(now), None, 0.5, rows=8000)
     assert seconds < 30 + 8000 / 400 + 20
+
+
+def test_a_limit_that_is_met_only_later_slows_the_batch(monkeypatch):
+    seconds, refused = simulate(monkeypatch, bucket(10, 1000), None, 0.5)
+    assert seconds < 1.3 * 1000 / 10 and refused < 1000
 
 
 def test_a_limit_for_each_minute_is_waited_out(monkeypatch):

@@ -1,9 +1,11 @@
 import asyncio
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -36,6 +38,29 @@ def test_the_same_call_sends_nothing_and_gives_the_same_table(via, db):
     pd.testing.assert_frame_equal(first, again)
     assert len(clerk.asked) == 2
     assert Sessions(db).frame().usd.sum() == 2
+
+
+def test_what_a_checkpoint_stores_does_not_drift(via, db):
+    """If it did, an upgrade would pay again for every stored row."""
+    make_agent, schema = lambda: Clerk(str).agent(system_message="Count."), {"type": "object"}
+    batch(via, make_agent, ['{"n": 1}'], json_mode=schema, checkpoint=db)
+    [row] = Sessions(db).frame().itertuples()
+    assert row.session.startswith("run_batch/") and (row.status, row.usd) == ("ok", 1)
+    assert row.key == "ec311d2531b3a1cad6ef220c032a6670"
+    assert (row.content, row.output) == ('{"n": 1}', {"n": 1})
+
+
+def test_a_checkpoint_that_fails_stops_the_batch_and_loses_no_answer(via, db):
+    def answer(text):
+        if text == "row 5":
+            with closing(sqlite3.connect(db, timeout=60)) as connection:
+                connection.execute("DROP TABLE stepframe_rows")
+        return text
+
+    clerk = Clerk(answer)
+    with pytest.raises(HistoryError) as caught:
+        batch(via, clerk.agent, names(100), checkpoint=db, concurrency=4)
+    assert 6 <= caught.value.results.text.count() == clerk.billed < 20
 
 
 def test_rows_are_known_by_content_and_equal_rows_get_an_answer_each(via, db):
@@ -146,7 +171,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 model = OpenAICompatible("gpt-4o-mini", *sys.argv[2:])
 try:
     rows = [f"row {number}" for number in range(30)]
-    run_batch(lambda: Agent(model=model), rows, concurrency=4, checkpoint=sys.argv[1], progress=False)
+    run_batch(lambda: Agent(model=model), rows, concurrency=4, checkpoint=sys.argv[1])
 except KeyboardInterrupt as stop:
     print((stop.results.status == "ok").sum())
 """
@@ -163,12 +188,12 @@ def test_after_a_signal_only_the_unfinished_rows_are_done(server, make, db, how,
         try:
             until(lambda: len(server.requests) == 14)
             program.send_signal(how)
-            notice = program.stderr.readline()
+            notice = next((line for line in program.stderr if "Interrupt again" in line), None)
         finally:
             gate.set()
         printed = program.stdout.read()
     if how == signal.SIGINT:
-        assert "Interrupt again" in notice and printed == "14\n"
+        assert notice and printed == "14\n"
     results = asyncio.run(
         arun_batch(lambda: make("direct"), names(30), checkpoint=db, progress=False)
     )

@@ -1,10 +1,10 @@
-"""Starting rows and taking in their outcomes. Budget, checkpoint and progress all live here."""
+"""Starting rows and taking in their outcomes. Budget, checkpoint and progress stay here."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -21,10 +21,13 @@ from stepframe.batch._budget import Budget
 from stepframe.batch._checkpoint import Checkpoint
 from stepframe.batch._inputs import Inputs
 from stepframe.batch._pace import Pace
-from stepframe.batch._progress import Progress
 from stepframe.batch._row import STOPPED, Outcome, Recipe, failed
 from stepframe.batch._slices import submit
 from stepframe.batch._table import Table
+
+with warnings.catch_warnings():  # a notebook without ipywidgets gets the text bar, which is fine
+    warnings.simplefilter("ignore")
+    from tqdm.auto import tqdm
 
 SAME_FAILURES = 25  # with no success among them, they are not the fault of their rows
 
@@ -51,11 +54,8 @@ class Batch:
     ) -> None:
         if not callable(make_agent):
             raise TypeError("make_agent must build a new agent, as in lambda: Agent(...).")
-        if executor is not None and not isinstance(executor, Executor):
-            raise TypeError(
-                "executor must be a concurrent.futures.Executor. With Dask, pass "
-                "client.get_executor()."
-            )
+        if not isinstance(executor, Executor | None):
+            raise TypeError("executor must be an Executor, such as Dask's client.get_executor().")
         if checked_number("workers", workers, 1, none=True) and executor is None:
             raise ValueError("workers is the size of an executor. Without one, set concurrency.")
         self._inputs, self._executor = Inputs(inputs, prompt), executor
@@ -70,22 +70,24 @@ class Batch:
         self._first_agent: Agent | None = agent
         self._table = Table(self._inputs.index, output)
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, agent, output)
-        self._pace, self._name, self._shows_progress = Pace(), os.urandom(8).hex(), progress
+        self._pace, self._shows_progress = Pace(), progress
+        self._bar: Any = None
         self._flying: dict[asyncio.Task[list[Outcome]], list[Job]] = {}
         self._landed: asyncio.Queue[asyncio.Task[list[Outcome]]] = asyncio.Queue()
         self._error: BaseException | None = None
-        self._same_failure, self._same_failures = "", 0  # -1 once the rows have differed
+        self._alike: list[str | None] | None = []  # the errors so far, until two rows differ
 
     async def run(self) -> None:
         try:
             async with AsyncExitStack() as stack:
                 if self._checkpoint:
                     stack.push_async_callback(self._checkpoint.close)
-                    await self._checkpoint.open()
-                self._progress = Progress(len(self._inputs.index), self._shows_progress)
-                stack.callback(self._progress.close)
-                await self._resume()
-                await self._run_rows()
+                    await self._resume(self._checkpoint)
+                rows, left = len(self._inputs.index), self._table.status.count(None)
+                if self._shows_progress:
+                    shown: Any = {"unit": "row", "postfix": self._summary(), "miniters": 1}
+                    self._bar = stack.enter_context(tqdm(total=rows, initial=rows - left, **shown))
+                await self._run_rows(slice_size=-(-min(self._concurrency, left) // self._lanes))
         except BaseException as error:
             self._stop(error)
 
@@ -93,10 +95,8 @@ class Batch:
         if self._error is not None:
             for task in self._flying:
                 task.cancel()
-        elif self._flying and isinstance(signal, KeyboardInterrupt):
-            logging.getLogger("stepframe").warning(
-                "Finishing the rows in flight. Interrupt again to abandon them."
-            )
+        elif self._flying and self._shows_progress:
+            tqdm.write("Finishing the rows in flight. Interrupt again to abandon them.", sys.stderr)
         self._stop(signal)
 
     def results(self) -> pd.DataFrame:
@@ -106,11 +106,10 @@ class Batch:
         cap = f"max_usd={self._budget.max_usd}"
         frame = self._table.frame(f"Not reached within {cap}.")
         if left := self._table.status.count(None):
+            advice = " Raise it and call again to carry on." if self._checkpoint else ""
             notice = UserWarning(
                 f"{left:,} of {len(frame):,} rows were skipped: the batch has spent "
-                f"${self._budget.spent:.6g} of {cap}."
-                + " Raise it and call again to carry on."
-                * bool(self._checkpoint)
+                f"${self._budget.spent:.6g} of {cap}.{advice}"
             )
             vars(notice)["results"] = frame  # in case warnings are errors
             warnings.warn(notice, stacklevel=3)
@@ -119,75 +118,70 @@ class Batch:
     def _stop(self, error: BaseException) -> None:
         self._error, self._pace.closed = self._error or error, True
 
-    async def _resume(self) -> None:
+    async def _resume(self, checkpoint: Checkpoint) -> None:
         """All of it comes first, so that the budget knows what was spent on later rows."""
-        if not self._checkpoint or not self._checkpoint.found:
+        if not (found := await checkpoint.open()):
             return
-        for at, item in self._inputs:
-            if isinstance(job := self._job(at, item), Job):
-                for outcome in self._checkpoint.take(job.key):
-                    if outcome.status == "ok":
-                        self._record(at, outcome)
-                    else:
-                        self._budget.add(outcome)
-                        self._table.charge(at, outcome.usd)
+        for job in self._jobs():
+            earlier = found.get(job.key)
+            while earlier and self._table.status[job.at] is None:  # equal rows get an answer each
+                if (outcome := earlier.pop(0)).status == "ok":
+                    self._record(job.at, outcome)
+                    self._alike = None
+                else:
+                    self._budget.add(outcome)
+                    self._table.charge(job.at, outcome.usd)
             await asyncio.sleep(0)
-            if self._error:
-                break
-        self._checkpoint.found.clear()
-        self._progress.restart_clock()
-
-    def _job(self, at: int, item: Any) -> Job | Outcome:
-        message = self._inputs.message(item)
-        if isinstance(message, Outcome):
-            return message
-        try:
-            return Job(at, message, self._checkpoint.key(message) if self._checkpoint else "")
-        except Exception as error:
-            return failed(error)
 
     def _jobs(self) -> Iterator[Job]:
+        """The rows that are still open. Those with no message are settled on the way."""
         for at, item in self._inputs:
-            if self._table.status[at] is None:
-                if isinstance(job := self._job(at, item), Job):
-                    yield job
-                else:
-                    self._record(at, job)
+            if self._error is not None:
+                return
+            if self._table.status[at] is not None:
+                continue
+            try:
+                if (message := self._inputs.message(item)) is None:
+                    self._record(at, Outcome("skipped", "The input is missing or blank."))
+                    continue
+                key = self._checkpoint.key(message) if self._checkpoint else ""
+            except Exception as error:
+                self._record(at, failed(error))
+            else:
+                yield Job(at, message, key)
 
-    async def _run_rows(self) -> None:
+    async def _run_rows(self, slice_size: int) -> None:
         jobs, flying = self._jobs(), 0
-        size = -(-min(self._concurrency, self._table.status.count(None)) // self._lanes)
         job = next(jobs, None)
         while True:
             while len(self._flying) < self._lanes:
                 chosen: list[Job] = []
-                while job and len(chosen) < size and self._admits(flying):
+                while job and len(chosen) < slice_size and self._admits(flying):
                     chosen.append(job)
                     job, flying = next(jobs, None), flying + 1
                 if not chosen:
                     break
-                task = asyncio.create_task(self._work(chosen))
+                task = asyncio.create_task(self._work([one.message for one in chosen]))
                 task.add_done_callback(self._landed.put_nowait)
                 self._flying[task] = chosen
             if not self._flying:
                 break
             flying -= await self._take_in()
-        if job and self._same_failures >= SAME_FAILURES:
+        if job and self._alike and len(self._alike) >= SAME_FAILURES:
             raise StepframeError(
-                f"The first {self._same_failures} rows all failed in the same way, so the rest "
-                f"were not tried. If only they are at fault, drop them. {self._same_failure}"
+                f"The first {len(self._alike)} rows all failed in the same way, so the rest "
+                f"were not tried. If only they are at fault, drop them. {self._alike[0]}"
             )
 
     def _admits(self, flying: int) -> bool:
-        is_sound = self._error is None and self._same_failures < SAME_FAILURES
+        is_sound = self._error is None and len(self._alike or ()) < SAME_FAILURES
         return is_sound and flying < self._concurrency and self._budget.admits(flying)
 
-    async def _work(self, jobs: list[Job]) -> list[Outcome]:
-        if self._executor is None:
-            agent, self._first_agent = self._first_agent, None
-            return [await self._recipe.run(jobs[0].message, self._pace, agent)]
-        messages = [job.message for job in jobs]
-        return await submit(self._executor, self._recipe, (self._name, jobs[0].at), messages)
+    async def _work(self, messages: list[Any]) -> list[Outcome]:
+        if self._executor is not None:
+            return await submit(self._executor, self._recipe, messages)
+        agent, self._first_agent = self._first_agent, None
+        return [await self._recipe.run(messages[0], self._pace, agent)]
 
     async def _take_in(self) -> int:
         """Record and store all that has landed. No row takes their place until they are stored."""
@@ -211,15 +205,19 @@ class Batch:
     def _record(self, at: int, outcome: Outcome) -> None:
         self._table.add(at, outcome)
         self._budget.add(outcome)
-        self._progress.add(outcome, self._budget.spent)
-        if outcome.status in ("ok", "paused"):
-            self._same_failures = -1
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._summary(), refresh=False)
+            self._bar.update()
+
+    def _summary(self) -> str:
+        cost = f"${self._budget.spent:,.4f}" if self._table.is_priced else "price unknown"
+        return f"{self._table.failures} failed, {cost}"
 
     def _watch(self, outcome: Outcome) -> None:
         """Look out for a fault that would fail every row."""
         if outcome.fatal is not None:
             self._stop(outcome.fatal)
-        elif outcome.status == "error" and self._same_failures >= 0:
-            self._same_failure = self._same_failure or str(outcome.error)
-            is_same = outcome.error == self._same_failure
-            self._same_failures = self._same_failures + 1 if is_same else -1
+        elif self._alike is not None:
+            self._alike.append(outcome.error)
+            if outcome.status != "error" or outcome.error != self._alike[0]:
+                self._alike = None

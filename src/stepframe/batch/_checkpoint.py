@@ -11,7 +11,6 @@ import asyncio
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any
 
@@ -34,38 +33,34 @@ class Checkpoint:
         conversation = _of(agent)
         name = f"{PREFIX}{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%f}/{os.urandom(4).hex()}"
         self._db, self._store = db, Store(db, name)
-        self._state, self._rows = conversation.state(), 0
+        columns = [[column, "object"] for column in ("key", "output", "error")]
+        self._state, self._rows = conversation.state() | {"columns": columns}, 0
         schema = output and (output.schema or {})
         self._agent = _digest(
             [conversation.settings.routes[0].model.name, agent.to_openai(), schema]
         )
-        self.found: dict[str, list[Outcome]] = defaultdict(list)
 
-    async def open(self) -> None:
-        await asyncio.to_thread(self._read)
+    async def open(self) -> dict[str, list[Outcome]]:
+        """What earlier calls stored under each key, oldest first."""
+        await asyncio.to_thread(self._store.hold)  # if it cannot be written, nothing is paid yet
+        return await asyncio.to_thread(self._read)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._store.release)
 
-    def _read(self) -> None:
-        self._store.hold()  # a checkpoint that cannot be written fails before anything is paid
+    def _read(self) -> dict[str, list[Outcome]]:
+        found: dict[str, list[Outcome]] = defaultdict(list)
         for name in Sessions(self._db).names():
             if name.startswith(PREFIX) and (stored := Store(self._db, name).read()):
                 for row in stored[0]:
-                    status: Any = row.status
                     extra = row.extra or {}
                     answer = (row.content, extra.get("output"), row.usd, row.usd or 0.0)
-                    self.found[extra.get("key", "")].append(Outcome(status, None, *answer))
+                    outcome = Outcome("ok" if row.status == "ok" else "error", None, *answer)
+                    found[extra.get("key", "")].append(outcome)
+        return found
 
     def key(self, message: Any) -> str:
         return _digest([self._agent, user_content(message)])
-
-    def take(self, key: str) -> Iterator[Outcome]:
-        """A row's failures, then its answer if it has one. Equal rows get an answer each."""
-        while self.found.get(key):
-            yield (outcome := self.found[key].pop(0))
-            if outcome.status == "ok":
-                return
 
     async def add(self, done: list[tuple[str, Outcome]]) -> None:
         rows = [_row(key, one) for key, one in done if one.status == "ok" or one.spent]

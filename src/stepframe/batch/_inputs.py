@@ -7,8 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from stepframe.batch._row import Outcome, failed
-
 
 class Inputs:
     def __init__(self, given: Any, prompt: Callable[[Any], Any] | None) -> None:
@@ -42,16 +40,12 @@ class Inputs:
         )
 
     def message(self, item: Any) -> Any:
-        """The item's message, or the `Outcome` of a row that has none."""
+        """The item's message, or `None` if the item or its message is missing or blank."""
         cells = item.values() if isinstance(self._items, pd.DataFrame) else [item]
-        try:
-            if not all(map(_is_blank, cells)):
-                message = self._prompt(item) if self._prompt else item
-                if not _is_blank(message):
-                    return message
-        except Exception as error:
-            return failed(error)
-        return Outcome("skipped", "The input is missing or blank.")
+        if all(map(_is_blank, cells)):
+            return None
+        message = self._prompt(item) if self._prompt else item
+        return None if _is_blank(message) else message
 
 
 def _is_na(value: Any) -> bool:

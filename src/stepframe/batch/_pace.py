@@ -14,9 +14,8 @@ from time import monotonic
 from stepframe._values.errors import ModelError
 
 PATIENCE = 90.0  # seconds of nothing but 429s: longer than a limit per minute can last
-FIRST_WAIT, LONGEST_WAIT = 0.5, 16.0
 SLOWEST = 0.2  # requests a second
-TICK = 1.0  # how often the rate is set, and how far ahead a slot can be booked
+TICK = 1.0  # seconds: how often the rate is set, and how far ahead a slot can be booked
 STRIKES = 6
 
 
@@ -32,7 +31,7 @@ class Pace:
         self.closed = False
         self.passes = self.refusals = 0
         self.refused_since = inf
-        self._rate, self._gain, self._next_slot = inf, 0.0, 0.0
+        self._rate, self._gain, self._next_slot = inf, 1.0, 0.0
         self._tick, self._sent, self._earlier_refusals = monotonic(), 0, 0
 
     @property
@@ -66,7 +65,7 @@ class RowPacer:
         self._pace = pace
         self._has_paid = self._booked = False
         self._not_before = 0.0
-        self._tries = self._strikes = 0
+        self._strikes = 0
         self._seen = (0, 0)  # the batch's passes and refusals at this row's last refusal
 
     def delay(self) -> float:
@@ -90,7 +89,7 @@ class RowPacer:
         with self._pace.lock:
             self._pace.passes += 1
             self._pace.refused_since = inf
-        self._has_paid, self._tries, self._strikes = True, 0, 0
+        self._has_paid, self._strikes = True, 0
 
     def throttled(self, error: ModelError) -> bool:
         pace, now = self._pace, monotonic()
@@ -103,7 +102,6 @@ class RowPacer:
             pace.refusals += 1
             pace.refused_since = min(pace.refused_since, now)
             self._seen = pace.passes, pace.refusals
-        backoff = min(FIRST_WAIT * 2 ** min(self._tries, 10), LONGEST_WAIT)
-        self._not_before = now + (error.retry_after or 0) + backoff * random.random()
-        self._tries += 1
+        # At least a tick, so that the rate has fallen by then.
+        self._not_before = now + max(error.retry_after or 0, TICK) + TICK * random.random()
         return True

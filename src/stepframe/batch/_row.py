@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from math import inf
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from stepframe._agent import Agent, _of
@@ -22,6 +22,8 @@ from stepframe._values.errors import (
 )
 from stepframe._values.usage import Ledger
 from stepframe.batch._pace import NotStarted, Pace, RowPacer
+
+STOPPED = "The batch stopped before this row was done."
 
 
 @dataclass(slots=True)
@@ -40,17 +42,6 @@ def failed(error: BaseException) -> Outcome:
     return Outcome("error", f"{type(error).__name__}: {error}")
 
 
-class RowLedger(Ledger):
-    """Its cap makes an unknown price an error, and ends a row that would never stop."""
-
-    def check(self) -> None:
-        if self.spent >= (inf if self.max_usd is None else self.max_usd):
-            raise LimitExceeded(
-                f"This row alone spent ${self.spent:.6g}, and the whole batch has "
-                f"max_usd={self.max_usd:g}. Raise it, or lower the agent's max_steps."
-            )
-
-
 @dataclass
 class Recipe:
     """All that a worker needs besides the messages."""
@@ -58,6 +49,7 @@ class Recipe:
     make_agent: Callable[[], Agent]
     json_mode: Any
     max_usd: float | None
+    batch: bytes = field(default_factory=lambda: os.urandom(8))
 
     def agent(self) -> Agent:
         agent = self.make_agent()
@@ -72,7 +64,8 @@ class Recipe:
 
     async def run(self, message: Any, pace: Pace, agent: Agent | None = None) -> Outcome:
         """Never raises. It needs a task of its own, since it sets the context's pacer."""
-        ledger, ready = RowLedger(max_usd=self.max_usd), None
+        # The cap makes an unknown price an error, and ends a row that would never stop.
+        ledger, ready = Ledger(max_usd=self.max_usd), None
         PACER.set(RowPacer(pace))
         try:
             ready = self.agent() if agent is None else agent
@@ -86,6 +79,8 @@ class Recipe:
                 outcome.text = error.text
             elif isinstance(error, OutputError):  # it was paid for, and has no column to go in
                 outcome.error = f"{outcome.error}".replace("See .text.", f"Text: {error.text}")
+            elif isinstance(error, LimitExceeded) and 0 < (self.max_usd or 0) <= ledger.spent:
+                outcome.error = f"This row alone used up the batch's max_usd={self.max_usd}."
             if ready is None or _fails_every_row(error, pace):
                 outcome.fatal, pace.closed = error, True
         outcome.usd, outcome.spent = ledger.usage["usd"], ledger.spent
@@ -101,12 +96,10 @@ class Recipe:
         return Outcome("ok", None, result.text, output)
 
 
-STOPPED = "The batch stopped before this row was done."
-
-
 def _fails_every_row(error: BaseException, pace: Pace) -> bool:
     if isinstance(error, RateLimitError):
         return pace.is_hopeless or not error.retryable or (error.retry_after or 0) > LONGEST_HINT
     if isinstance(error, ModelError):
-        return isinstance(error, AuthError) or error.status in (402, 404) or not error.sent
+        is_misset = not error.sent and not pace.passes  # later, it is this row's own message
+        return isinstance(error, AuthError) or error.status in (402, 404) or is_misset
     return isinstance(error, UnknownPrice) or not isinstance(error, Exception)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from concurrent.futures import Executor
 from functools import lru_cache
 from typing import Any
@@ -13,15 +14,11 @@ from stepframe.batch._row import STOPPED, Outcome, Recipe
 from stepframe.batch._waiting import wait_blocking
 
 
-async def submit(
-    executor: Executor, recipe: Recipe, name: tuple[str, int], messages: list[Any]
-) -> list[Outcome]:
-    """`name` is the batch's and the slice's; without it Dask would merge slices that are equal."""
+async def submit(executor: Executor, recipe: Recipe, messages: list[Any]) -> list[Outcome]:
     try:
-        return await asyncio.wrap_future(executor.submit(run_slice, recipe, name, messages))
-    except asyncio.CancelledError:
-        return [Outcome("skipped", STOPPED) for _ in messages]
-    except BaseException as error:
+        salt = os.urandom(8)  # Dask would run equal slices only once
+        return await asyncio.wrap_future(executor.submit(run_slice, recipe, messages, salt))
+    except Exception as error:
         fatal = StepframeError(
             f"The executor could not run a slice of rows: {error!r}. If a worker died, call again "
             "with a working executor and the same checkpoint. A process pool needs make_agent "
@@ -31,8 +28,8 @@ async def submit(
         return [Outcome("skipped", STOPPED, fatal=fatal) for _ in messages]
 
 
-def run_slice(recipe: Recipe, name: tuple[str, int], messages: list[Any]) -> list[Outcome]:
-    pace = _pace_of(name[0])
+def run_slice(recipe: Recipe, messages: list[Any], salt: bytes) -> list[Outcome]:
+    pace = _pace_of(recipe.batch)
 
     async def rows() -> list[Outcome]:
         return await asyncio.gather(*(recipe.run(message, pace) for message in messages))
@@ -42,6 +39,6 @@ def run_slice(recipe: Recipe, name: tuple[str, int], messages: list[Any]) -> lis
 
 
 @lru_cache(maxsize=16)
-def _pace_of(batch: str) -> Pace:
+def _pace_of(batch: bytes) -> Pace:
     """What a worker has learnt of the rate limit lasts from one slice to the next."""
     return Pace()

@@ -28,20 +28,23 @@ class Table:
         self._schemas = schema.get("properties", {}) if self._has_fields else {self._whole: schema}
         self._fields = {name: self._column() for name in self._schemas}
         self.status, self._error, self._usd = self._column(), self._column(), self._column(0.0)
+        self.failures, self.is_priced = 0, True
 
     def _column(self, fill: Any = None) -> list[Any]:
         return [fill] * len(self._index)
 
     def add(self, at: int, outcome: Outcome) -> None:
         self.status[at], self._error[at] = outcome.status, outcome.error
+        self.failures += outcome.status == "error"
         self.charge(at, outcome.usd)
-        answer = outcome.text if self._is_text else outcome.output
+        answer: Any = outcome.text if self._is_text else outcome.output
         for name, value in ((answer or {}) if self._has_fields else {self._whole: answer}).items():
             if name not in self._fields:
                 self._fields[name] = self._column()
             self._fields[name][at] = value
 
     def charge(self, at: int, usd: float | None) -> None:
+        self.is_priced &= usd is not None
         self._usd[at] = None if usd is None or self._usd[at] is None else self._usd[at] + usd
 
     def frame(self, why_not_reached: str) -> pd.DataFrame:
