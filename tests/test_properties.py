@@ -146,13 +146,12 @@ class Conversation(RuleBasedStateMachine):
         )
 
     def begin(self, message, script):
-        """The arguments of a turn. A new message is an error while a decision is open."""
-        self.script = deque(script)
-        waiting = message and self.agent.pending and self.undecided()
-        return {
-            "user_message": None if waiting else message,
-            "tools": [self.tools[name] for name in self.offered],
-        }
+        """A turn's arguments. An open decision forbids a message; an open call needs its tool."""
+        self.script, pending = deque(script), self.agent.pending
+        message = None if pending and self.undecided() else message
+        names = {*self.offered, *(call.name for call in pending if not message)}
+        tools = [function for name, function in self.tools.items() if name in names]
+        return {"user_message": message, "tools": tools}
 
     def undecided(self):
         frame = self.agent.messages

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from .rules import anthropic as anthropic_rules
 from .rules import compatible, openai
@@ -50,6 +51,6 @@ ROUTES = {
 
 def route_of(path):
     for name, route in ROUTES.items():
-        if re.fullmatch(route.base + route.endpoint, path.partition("?")[0]):
+        if re.fullmatch(route.base + route.endpoint, urlsplit(path).path):  # a proxy gets a URL
             return name
     return None

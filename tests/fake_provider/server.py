@@ -26,13 +26,16 @@ class Memory:
 
 
 class FakeProvider:
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls  # an SSLContext
         self._lock = threading.Lock()
         self.reset()
 
     def __enter__(self):
-        self._listener = Listener(self)
-        self.url = f"http://127.0.0.1:{self._listener.server_address[1]}"
+        self._listener = Listener(self, self._tls)
+        self.url = (
+            f"{'https' if self._tls else 'http'}://127.0.0.1:{self._listener.server_address[1]}"
+        )
         self._thread = threading.Thread(target=self._listener.run, daemon=True)
         self._thread.start()
         return self
@@ -49,6 +52,8 @@ class FakeProvider:
         self.strict = True
         self.requests = []
         self.refused = []
+        self.accepted = 0  # connections
+        self.tunnels = []  # the headers of each CONNECT
         self.mistral_refuses_user_after_tool = False  # it once did
         self.memory = Memory()
         self._queue = deque()

@@ -20,8 +20,10 @@ PING_SECONDS = 0.02
 class Listener(socketserver.TCPServer):
     request_queue_size = 4096
 
-    def __init__(self, provider):
+    def __init__(self, provider, tls):
         super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)
         self.provider = provider
         self.closing = False
         self.connections = {}  # socket: its thread
@@ -44,6 +46,7 @@ class Listener(socketserver.TCPServer):
     def process_request(self, connection, address):
         thread = threading.Thread(target=self._serve, args=(connection, address), daemon=True)
         self.connections[connection] = thread
+        self.provider.accepted += 1
         thread.start()
 
     def _serve(self, connection, address):
@@ -82,6 +85,19 @@ class Handler(BaseHTTPRequestHandler):
             self._stream(200, "text/event-stream", events, reply.delay)
 
     do_GET = do_POST
+
+    def do_CONNECT(self):
+        """As a proxy, tunnel to another port on loopback."""
+        self.server.provider.tunnels.append(self.headers)
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self._head(200, {})
+            other = {self.connection: far, far: self.connection}
+            while True:
+                source = select.select(list(other), [], [])[0][0]
+                if not (received := source.recv(65536)):
+                    return
+                other[source].sendall(received)
 
     def _read_body(self):
         if self.headers.get("transfer-encoding") == "chunked":
