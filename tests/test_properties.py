@@ -8,6 +8,7 @@ import os
 from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 
 import pandas as pd
@@ -30,6 +31,7 @@ EXAMPLES = int(os.environ.get("STEPFRAME_EXAMPLES", 25))
 MODELS = [(route, None) for route in (*ROUTES, "llamacpp")]
 MODELS += [("anthropic", "anthropic/claude-haiku-4-5"), ("gemini", "gemini/gemini-2.5-flash")]
 TOOLS = ("plain", "together", "guarded", "progress", "photo", "failing", "ctrl_c")
+HOOKS = ("before_step", "after_step", "before_call", "after_call")
 
 models = st.sampled_from(MODELS)
 ways = st.sampled_from(["sync", "async"])
@@ -69,10 +71,6 @@ class HookFailed(Exception):
     pass
 
 
-def fail(*arguments):
-    raise HookFailed
-
-
 class Conversation(RuleBasedStateMachine):
     """Every call has a serial number as its argument, by which the tools count their runs."""
 
@@ -86,7 +84,7 @@ class Conversation(RuleBasedStateMachine):
         self.runs, self.forbidden, self.approved = Counter(), set(), set()
         self.guarded_runs, self.copies, self.held = set(), [], None
         self.offered, self.requests, self.stop_turn = TOOLS, 0, None
-        self.tools = self.make_tools()
+        self.tools, self.failing_hook = self.make_tools(), None
 
     def make_tools(self):
         def plain(serial: int):
@@ -136,11 +134,16 @@ class Conversation(RuleBasedStateMachine):
             numbered.append(Call(name, f'{{"serial": {serial}' + "}" * whole, call_id))
         return replace(reply, calls=numbered)
 
+    def hook(self, name, *arguments):
+        if name == self.failing_hook:
+            raise HookFailed
+
     def new_agent(self, model, fallback=None):
         return Agent(
             "Be brief.",
             tools=list(self.tools.values()),
             retries=1,
+            **{name: partial(self.hook, name) for name in HOOKS},
             fallback_models=[params_for(self.server, *fallback)] if fallback else [],
             **params_for(self.server, *model),
         )
@@ -161,24 +164,25 @@ class Conversation(RuleBasedStateMachine):
     @initialize(model=models, fallback=st.none() | models, script=scripts, way=ways)
     def start(self, model, fallback, script, way):
         self.agent = self.new_agent(model, fallback)
-        self.chat("Hello.", script, way, {})
+        self.chat("Hello.", script, way)
 
-    @rule(
-        message=messages,
-        script=scripts,
-        way=ways,
-        extra=st.sampled_from(
-            [{}, {}, {"execute_tools": False}, {"before_call": fail}, {"after_call": fail}]
-        ),
-    )
-    def chat(self, message, script, way, extra):
-        with suppress(ModelError, HookFailed):
-            deltas = self.drivers[way].chat(self.agent, **self.begin(message, script), **extra)
+    @rule(message=messages, script=scripts, way=ways, execute=st.booleans())
+    def chat(self, message, script, way, execute=True):
+        with suppress(ModelError):
+            arguments = self.begin(message, script)
+            deltas = self.drivers[way].chat(self.agent, **arguments, execute_tools=execute)
             assert deltas[-1]["type"] == "done"
+
+    @rule(message=messages, script=scripts, way=ways, hook=st.sampled_from(HOOKS))
+    def fail_in_a_hook(self, message, script, way, hook):
+        self.failing_hook = hook
+        with suppress(HookFailed):
+            self.chat(message, script, way)
+        self.failing_hook = None
 
     @rule(message=messages, script=scripts, way=ways, seen=st.integers(1, 10))
     def break_at_a_delta(self, message, script, way, seen):
-        with suppress(ModelError, HookFailed):
+        with suppress(ModelError):
             deltas = self.drivers[way].iterate(self.agent, **self.begin(message, script))
             list(islice(deltas, seen))
             self.suspended = deltas if seen % 2 else None  # a reference keeps it from closing
@@ -189,7 +193,7 @@ class Conversation(RuleBasedStateMachine):
             raise CtrlC
 
         self.stop_turn = press
-        with suppress(ModelError, HookFailed, CtrlC):
+        with suppress(ModelError, CtrlC):
             list(self.agent.chat(**self.begin(message, script)))
         self.stop_turn = None
 
@@ -204,14 +208,13 @@ class Conversation(RuleBasedStateMachine):
         loop = self.drivers["async"].loop
         task = loop.create_task(consume())
         self.stop_turn = lambda: loop.call_soon_threadsafe(task.cancel)
-        with suppress(ModelError, HookFailed, asyncio.CancelledError):
+        with suppress(ModelError, asyncio.CancelledError):
             loop.run_until_complete(task)
         self.stop_turn = None
 
     @rule(way=ways)
     def execute_by_hand(self, way):
-        with suppress(HookFailed):
-            self.drivers[way].execute(self.agent)
+        self.drivers[way].execute(self.agent)
 
     @rule(approve=st.booleans())
     def decide(self, approve):
@@ -317,3 +320,9 @@ def test_any_conversation_stays_valid_and_runs_no_call_twice(server, tmp_path, n
     finally:
         drivers["async"].close()
     assert server.requests
+
+
+def test_a_call_with_no_tools_on_offer_keeps_claudes_thinking_valid(server, make, via):
+    """Once a history has calls, LiteLLM adds a tool of its own, which changes the prefix."""
+    server.script(Reply(calls=[Call("made_up", {})], reasoning="Try it."), "Sorry.")
+    assert via.run(make("anthropic"), "Go.").text == "Sorry."

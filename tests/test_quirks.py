@@ -238,17 +238,17 @@ def test_redacted_and_empty_thinking_go_back_in_order(two_steps, weather):
     assert weather.asked == ["here"]
 
 
-def test_thinking_between_two_calls_stays_between_them(two_steps):
+def test_several_thinking_blocks_are_not_merged(two_steps):
     def thought(signature):
         start = {"type": "thinking", "thinking": ""}
         text = {"type": "thinking_delta", "thinking": "Hmm"}
         return [start, text, {"type": "signature_delta", "signature": signature}]
 
     call = {"type": "tool_use", "name": "forecast", "input": {}}
-    first = message(thought("b25l"), [call | {"id": "a"}], thought("dHdv"), [call | {"id": "b"}])
+    first = message(thought("b25l"), thought("dHdv"), [call | {"id": "a"}], [call | {"id": "b"}])
     _, request = two_steps(first, "anthropic")
     sent = request.body["messages"][1]["content"]
-    assert [block.get("signature") or block["id"] for block in sent] == ["b25l", "a", "dHdv", "b"]
+    assert [block.get("signature") or block["id"] for block in sent] == ["b25l", "dHdv", "a", "b"]
 
 
 def test_a_tool_that_anthropic_runs_itself_is_not_ours_to_run(server, make, via):
