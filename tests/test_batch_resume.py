@@ -191,9 +191,9 @@ def test_after_a_signal_only_the_unfinished_rows_are_done(server, make, db, how,
             notice = next((line for line in program.stderr if "Interrupt again" in line), None)
         finally:
             gate.set()
-        printed = program.stdout.read()
+        printed, rest = program.stdout.read(), program.stderr.read()
     if how == signal.SIGINT:
-        assert notice and printed == "14\n"
+        assert notice and printed == "14\n" and "Error" not in rest
     results = asyncio.run(
         arun_batch(lambda: make("direct"), names(30), checkpoint=db, progress=False)
     )

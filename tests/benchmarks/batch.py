@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import gc
 import os
 import random
 import statistics
@@ -86,7 +87,7 @@ def finished(results):
     return results
 
 
-def cpu(rows: int = 200, concurrency: int = 40, rounds: int = 7) -> None:
+def cpu(rows: int = 120, concurrency: int = 40, rounds: int = 16) -> None:
     """CPU of three-step rows against bare concurrent agents. Goal: at most 1.3x."""
     prompts = [THREE_STEPS.prompt()] * rows
     loop = asyncio.new_event_loop()
@@ -121,8 +122,9 @@ def cpu(rows: int = 200, concurrency: int = 40, rounds: int = 7) -> None:
     with agents() as makers:
         for path, make_agent in makers.items():
             spent = {way: [] for way in ways}
-            for _ in range(1 + rounds):  # taking turns, so that noise falls on all alike
-                for way, run in ways.items():
+            for seed in range(1 + rounds):  # taking turns, so that noise falls on all alike
+                for way, run in random.Random(seed).sample(list(ways.items()), len(ways)):
+                    gc.freeze()  # or a sweep of LiteLLM's modules lands on one sample by chance
                     began = time.process_time()
                     run(make_agent)
                     spent[way].append(time.process_time() - began)
