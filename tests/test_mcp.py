@@ -220,6 +220,16 @@ def test_approval_goes_by_the_servers_names(choice, via):
         assert results(agent)[1] == ("ok", {"name": "pay.out", "arguments": {}})
 
 
+def test_an_approval_outlasts_reopening_the_server(via):
+    source = MCPServer(bare(), needs_approval=True)
+    with source:
+        via.run(agent := agent_for(source, ToolCall("echo")), "Go")
+    agent.approve(agent.pending[0])
+    with source:
+        via.run(agent)
+    assert results(agent)[0][0] == "ok"
+
+
 def test_a_misspelt_approval_is_an_error(tmp_path):
     with pytest.raises(ValueError, match=r"needs_approval names \['ecko'\].*\['echo'\]"):
         MCPServer(bare(pid_file=tmp_path / "pid"), needs_approval=["ecko"]).open()
@@ -378,6 +388,18 @@ def test_closing_in_any_order_from_any_thread_leaves_no_process(tmp_path, via):
     assert not any(map(is_running, files))
 
 
+def test_closing_ends_a_server_that_a_launcher_started(tmp_path):
+    launcher = ["sh", "-c", 'trap : TERM; "$@"; exit', "sh"]  # it waits, as `npx` and `uvx` do
+    with MCPServer([*launcher, *bare(pid_file=tmp_path / "pid", stubborn=True)]) as source:
+        assert names(source) == ["echo"]
+    assert not is_running(tmp_path / "pid")
+
+
+def test_a_banner_on_stdout_does_no_harm(via):
+    with MCPServer(bare(banner="Starting up...")) as source:
+        assert call(via, source, "echo")[0] == "ok"
+
+
 def test_closing_during_a_call_gives_an_error_result(via):
     with MCPServer(bare()) as source:
         agent = agent_for(source, ToolCall("echo", {"hang": True}))
@@ -483,6 +505,7 @@ def test_bad_arguments(arguments, problem):
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    monkeypatch.delitem(sys.modules, "stepframe.mcp")
+    for name in [name for name in sys.modules if name.startswith("stepframe.mcp")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ImportError, match=r'pip install "\.\[mcp\]"'):
         import stepframe.mcp  # noqa: F401

@@ -5,21 +5,27 @@ import sys
 
 import pytest
 from fake_provider import Call, Fail, Reply
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from PIL import Image
 
-from stepframe import Agent, AuthError, CancelToolCall, ToolCall, tool, tracing
+from stepframe import Agent, AuthError, CancelToolCall, ToolCall, run_batch, tool, tracing
+from stepframe.context import summarize_older
 from stepframe.testing import ScriptedModel
 
 
-class Recorder:
+class Recorder(SpanProcessor):
     def __init__(self):
         self.exporter, self.provider = InMemorySpanExporter(), TracerProvider()
         self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
+        self.started = []
+        self.provider.add_span_processor(self)
         self.tracer = self.provider.get_tracer("test")
+
+    def on_start(self, span, parent_context=None):
+        self.started.append(span)
 
     def named(self, start=""):
         return [span for span in self.exporter.get_finished_spans() if span.name.startswith(start)]
@@ -38,6 +44,7 @@ def spans():
     tracing.enable(recorder.provider)
     yield recorder
     tracing.disable()
+    assert [span.name for span in recorder.started if span.end_time is None] == []
 
 
 def forecast(city: str):
@@ -200,6 +207,37 @@ def test_leaving_a_turn_ends_its_spans_with_no_error(stop_at, spans, via):
     for span in (inner, turn):
         assert span.attributes["stepframe.status"] == "interrupted"
         assert span.status.is_ok and "error.type" not in span.attributes
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_failing_filter_ends_every_span_and_exports_no_result(parallel, spans, via):
+    def broken(tool, call, result):
+        raise KeyError("x")
+
+    tracing.enable(spans.provider, content=True)
+    model = ScriptedModel([ToolCall("forecast", {"city": "Oslo"})] * 2)
+    with pytest.raises(KeyError):
+        via.run(
+            Agent(model=model, tools=[forecast], after_call=broken, parallel_tools=parallel), "Go"
+        )
+    assert spans.named("invoke_agent")[0].attributes["error.type"] == "KeyError"
+    assert spans.named("execute_tool") and "private-sun" not in spans.text()
+
+
+def test_a_summary_and_a_call_by_hand_have_spans(spans, via):
+    model = ScriptedModel("Noted.", "Summary.", ToolCall("forecast", {"city": "Oslo"}))
+    agent = Agent(model=model, tools=[forecast], before_step=summarize_older(tokens=250))
+    via.run(agent, "one " * 150)
+    via.run(agent, "two " * 150, execute_tools=False)
+    via.execute(agent)
+    assert len(spans.named("chat")) == agent.usage["requests"] == 3
+    assert ("invoke_agent Agent", "execute_tool forecast") in spans.edges()
+
+
+def test_the_rows_of_a_batch_join_the_callers_trace(spans):
+    with spans.tracer.start_as_current_span("app"):
+        run_batch(lambda: Agent(model=ScriptedModel("Ok.")), ["a", "b"], progress=False)
+    assert spans.edges().count(("app", "invoke_agent Agent")) == 2
 
 
 def test_cancelling_a_task_is_no_error(spans):

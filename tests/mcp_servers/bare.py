@@ -1,7 +1,7 @@
 """A 2025 stdio server with no SDK, so it starts at once and can send what the SDK would not.
 
-Its argument is JSON: `tools`, and optionally `pid_file`, `mute`, `stubborn` and `circular`. What
-a call does depends on its arguments, whichever tool it names.
+Its argument is JSON: `tools`, and optionally `pid_file`, `banner`, `fixed`, `mute`, `stubborn` and
+`circular`. What a call does depends on its arguments, whichever tool it names.
 """
 
 import json
@@ -14,6 +14,8 @@ config = json.loads(sys.argv[1])
 tools = config["tools"]
 if "pid_file" in config:
     Path(config["pid_file"]).write_text(str(os.getpid()))
+if "banner" in config:
+    print(config["banner"], flush=True)
 
 
 def send(**message):

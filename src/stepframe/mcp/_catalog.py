@@ -1,0 +1,104 @@
+"""A server's list of tools: reading all of it, and choosing what the agent is offered."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import mcp
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
+
+from stepframe import Tool, tool
+from stepframe._values.jsontext import Json
+from stepframe.mcp._tool import RemoteTool, alias_of
+
+log = logging.getLogger("stepframe")
+Choice = bool | Collection[str] | Callable[[str], bool]
+
+
+@dataclass
+class Selection:
+    prefix: str
+    timeout: float | None
+    choices: dict[str, Choice]  # `only`, and the tool options
+
+    def __post_init__(self) -> None:
+        for name, given in self.choices.items():
+            if not (isinstance(given, bool | list | tuple | set | frozenset) or callable(given)):
+                raise TypeError(f"{name} is a bool, a list of tool names, or a function of a name.")
+        tool(timeout=self.timeout)  # checks it
+
+    def options_for(self, name: str) -> Json:
+        def holds(choice: Choice) -> bool:
+            if isinstance(choice, Collection):
+                return name in choice
+            return bool(choice(name)) if callable(choice) else choice
+
+        return {"timeout": self.timeout, **{key: holds(c) for key, c in self.choices.items()}}
+
+
+class Catalog:
+    def __init__(self, selection: Selection, call: Callable[[str, Json], Awaitable[Any]]) -> None:
+        self.tools: list[Tool] = []
+        self.skipped: dict[str, str] = {}
+        self._selection, self._call = selection, call
+        self._listed: Json = {}
+        self._malformed: dict[str, str] = {}
+        self._lock = asyncio.Lock()  # so that an older list never replaces a newer one
+
+    async def refresh(self, client: mcp.Client) -> None:
+        async with self._lock:
+            self._malformed = {}
+            pages = [await client.list_tools()]
+            while cursor := pages[-1].next_cursor:
+                if any(page.next_cursor == cursor for page in pages[:-1]):
+                    raise ValueError("its list of tools goes round in a circle")
+                pages.append(await client.list_tools(cursor=cursor))
+            listed = {item.name: item for page in pages for item in page.tools}
+            if listed != self._listed or self._malformed.keys() - self.skipped.keys():
+                self._offer(listed)
+
+    def _offer(self, listed: Json) -> None:
+        tools: list[Tool] = []
+        skipped = dict(self._malformed)
+        for name, item in listed.items():
+            options = self._selection.options_for(name)
+            if options.pop("only"):
+                alias = alias_of(self._selection.prefix, name, listed)
+                try:
+                    tools.append(RemoteTool(item, alias, partial(self._call, name), options))
+                except Exception as error:
+                    skipped[name] = str(error).partition("\n")[0]
+        for name in skipped.keys() - self.skipped.keys():
+            log.warning("The MCP tool %r is left out: %r", name, skipped[name])
+        self._listed, self.tools, self.skipped = listed, tools, skipped
+
+    def misspelling(self) -> str | None:
+        for option, given in self._selection.choices.items():
+            named = set(given) if isinstance(given, Collection) else set()
+            if unknown := sorted(named - {*self._listed, *self.skipped}):
+                return f"{option} names {unknown}, but the server's tools are {list(self._listed)}."
+        return None
+
+    async def sift(self, message: Any, send: Any) -> Any:
+        """The SDK would refuse a whole page of tools for one that is malformed."""
+        page = await send(message)
+        if message.method != "tools/list":
+            return page
+        sound, version = [], message.context.protocol_version
+        for item in page["tools"]:
+            try:
+                validate_server_result(message.method, version, {**page, "tools": [item]})
+                sound.append(item)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                if fault["loc"][0] != "tools":
+                    raise
+                place = ".".join(map(str, fault["loc"][2:]))
+                self._malformed[str(item.get("name"))] = f"{place}: {fault['msg']}"
+        return {**page, "tools": sound}

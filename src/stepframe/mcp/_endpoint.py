@@ -1,0 +1,96 @@
+"""Where a server is, how to reach it, and errors about it that show no secret."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
+
+from stepframe import StepframeError
+from stepframe._logic.failures import secrets_in
+
+_MAX_EVENT_BYTES = 64_000_000  # the SDK's 1 MB is less than one screenshot
+
+
+class MCPServerError(StepframeError):
+    """An MCP server could not be opened, or one of its tools failed."""
+
+
+class Endpoint:
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]] | None,
+        url: str | None,
+        env: Mapping[str, str] | None,
+        cwd: str | os.PathLike[str] | None,
+        headers: Mapping[str, str] | None,
+    ) -> None:
+        if isinstance(command, str) or bool(command) == bool(url):
+            raise TypeError(
+                'Give either command=["program", "argument", ...] or url="https://...".'
+            )
+        if (env or cwd) if url else headers:
+            raise TypeError("env and cwd go with command, and headers goes with url.")
+        if url and not re.match(r"https?://", url):
+            raise ValueError("url must start with http:// or https://.")
+        if not all(isinstance(value, str) for value in (env or headers or {}).values()):
+            raise TypeError("The values in env and headers must be text. Is a variable unset?")
+        self._command, self._env = [os.fspath(part) for part in command or ()], dict(env or {})
+        self._url, self._headers = url, dict(headers or {})
+        self._cwd = os.fspath(cwd) if cwd else None
+        self._status = ""
+
+    def __str__(self) -> str:
+        """Without arguments or the rest of a URL, which can hold a key."""
+        return urlsplit(self._url).netloc.rpartition("@")[2] if self._url else self._command[0]
+
+    async def transport(self, stack: AsyncExitStack) -> Any:
+        if not self._url:
+            program, *args = self._command
+            process = mcp.StdioServerParameters(
+                command=program, args=args, env=self._env, cwd=self._cwd
+            )
+            return mcp.stdio_client(process, sys.__stderr__)  # type: ignore[arg-type]
+
+        async def note(response: httpx2.Response) -> None:  # the SDK's errors omit the status
+            self._status = f" (HTTP {response.status_code})" if response.is_error else ""
+
+        self._status = ""
+        http = httpx2.AsyncClient(
+            headers=self._headers, timeout=None, event_hooks={"response": [note]}
+        )
+        return streamable_http_client(
+            self._url,
+            http_client=await stack.enter_async_context(http),
+            max_sse_event_size=_MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
+        )
+
+    def cannot_open(self, failure: Exception) -> MCPServerError:
+        fix = "url and headers" if self._url else "the command and what it wrote to stderr"
+        fix = f"{fix}, or raise connect_timeout" if type(failure) is TimeoutError else fix
+        problem = f"Cannot open the MCP server {self}: {cause(failure)}{self._status}"
+        return self.error(f"{problem}. Check {fix}.")
+
+    def error(self, text: str) -> MCPServerError:
+        tokens = (value.split()[-1] for value in self._headers.values() if value.strip())
+        for secret in (*tokens, *secrets_in(self._env), self._url or ""):
+            text = text.replace(secret, "[hidden]") if len(secret) >= 8 else text
+        return MCPServerError(text)
+
+
+def cause(error: BaseException) -> str:
+    """The error beneath the SDK's groups and wrappers."""
+    while inner := getattr(error, "exceptions", None):
+        error = inner[0]
+    if isinstance(error, mcp.ConnectionClosedError):
+        error = error.__cause__ or error
+    return str(error).rstrip(".") or type(error).__name__
