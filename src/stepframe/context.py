@@ -34,7 +34,7 @@ def keep_last(*, tokens: int) -> Callable[[Step], None]:
     _check(tokens)
 
     def hook(step: Step) -> None:
-        window = _Window.of(step.messages, tokens)
+        window = _Window.of(step, tokens)
         if window.cuts:
             step.messages = window.after_cut([])
 
@@ -51,7 +51,7 @@ def summarize_older(*, tokens: int) -> Callable[[Step], Any]:
     room = tokens // 5
 
     def hook(step: Step) -> Generator[Any, Any, None]:
-        window = _Window.of(step.messages, tokens - room)
+        window = _Window.of(step, tokens - room)
         if not window.cuts:
             return
         # A summary is known by all that it covers, so an edit there makes a new one.
@@ -80,11 +80,13 @@ def summarize_older(*, tokens: int) -> Callable[[Step], Any]:
 class _Window:
     system: list[Json]
     body: list[Json]
+    question: Json | None
     cuts: list[int]  # every place where the start of the window has been; the last is today's
 
     @classmethod
-    def of(cls, messages: list[Json], tokens: int) -> _Window:
+    def of(cls, step: Step, tokens: int) -> _Window:
         """Replays the conversation's growth, so that the cut needs no memory to stay put."""
+        messages = step.messages
         lead = next((at for at, m in enumerate(messages) if m["role"] != "system"), len(messages))
         system, body = messages[:lead], messages[lead:]
         sizes = [0]
@@ -95,7 +97,8 @@ class _Window:
         cuts: list[int] = []
         first = question = 0  # indexes into `starts`
         for last, end in enumerate([*starts[1:], len(body)] if starts else []):
-            question = last if body[starts[last]]["role"] == "user" else question
+            if body[starts[last]]["role"] == "user" and body[starts[question]] is not step.question:
+                question = last
             asked = estimate_tokens([body[starts[question]]]) if question < first else 0
             if sizes[end] - sizes[starts[first]] + asked <= budget or first == last:
                 continue
@@ -107,13 +110,16 @@ class _Window:
                 if first == question and sizes[end] - sizes[starts[first]] <= budget * 3 / 4:
                     break
                 first += 1
-            cuts.append(starts[first])
-        return cls(system, body, cuts)
+            if (first, question) != (1, 0):  # that would leave out the question alone
+                cuts.append(starts[first])
+        return cls(system, body, step.question, cuts)
 
     def after_cut(self, notes: list[Json]) -> list[Json]:
         left_out, kept = self.body[: self.cuts[-1]], self.body[self.cuts[-1] :]
-        questions = [message for message in left_out if message["role"] == "user"]
-        return [*self.system, *notes, *(questions[-1:] if kept[0]["role"] != "user" else ()), *kept]
+        said = [message for message in left_out if message["role"] == "user"]
+        answering = said[-1] if said and kept[0]["role"] != "user" else None
+        needed = (message for message in said if message is self.question or message is answering)
+        return [*self.system, *notes, *needed, *kept]
 
 
 def _as_line(message: Json) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from stepframe._logic.messages import text_of
 from stepframe._logic.plain import json_text
 from stepframe._logic.request import estimate_tokens
+from stepframe._logic.rows import ROLES
 from stepframe._values.calls import ToolCall
 from stepframe._values.jsontext import Json, clone, parse
 from stepframe._values.model import Profile
@@ -76,6 +77,13 @@ class ScriptedModel:
             yield chunk
 
 
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(parse(text), dict)
+    except ValueError:
+        return False
+
+
 def _check(messages: list[Json]) -> None:
     def require(condition: object, problem: str) -> None:
         if not condition:
@@ -84,21 +92,24 @@ def _check(messages: list[Json]) -> None:
     seen: set[str] = set()
     unanswered: set[str] = set()
     for at, message in enumerate(messages):
-        if message["role"] == "tool":
+        role, content = message["role"], message.get("content")
+        require(role in (*ROLES, "developer"), f"message {at} has the role {role!r}")
+        if isinstance(content, list) and role != "user":
+            require(all(part["type"] == "text" for part in content), f"message {at} has an image")
+        if role == "tool":
             require(message["tool_call_id"] in unanswered, f"message {at} answers no call")
             unanswered.remove(message["tool_call_id"])
             continue
         require(not unanswered, f"the calls {sorted(unanswered)} have no result")
-        content, calls = message.get("content"), message.get("tool_calls") or ()
+        calls = message.get("tool_calls") or ()
         require(
             calls or isinstance(content, list) or text_of(content).strip(), f"message {at} is blank"
         )
         for call in calls:
             require(call["id"] not in seen, f"two calls have the id {call['id']}")
-            require(
-                isinstance(parse(call["function"]["arguments"]), dict),
-                "arguments are not an object",
-            )
+            name, arguments = call["function"]["name"], call["function"]["arguments"]
+            require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"a tool is named {name!r}")
+            require(_is_object(arguments), f"the arguments {arguments!r} are not a JSON object")
             seen.add(call["id"])
             unanswered.add(call["id"])
     require(not unanswered, f"the calls {sorted(unanswered)} have no result")

@@ -44,10 +44,10 @@ class Conversation:
 
     # Turns
 
-    def interrupt(self) -> None:
+    def interrupt(self, release: bool = True) -> None:
         """Close a turn that waits for its consumer; one that is working is an error."""
         if self._run:
-            self._run.interrupt()
+            self._run.interrupt(release)
             self._run = None
 
     def start(
@@ -59,8 +59,7 @@ class Conversation:
         **mode: bool,
     ) -> R:
         """`plan` checks the arguments against the state, once no other turn can change it."""
-        with self._lock:
-            self.interrupt()
+        with self._lock, self._taking_over():
             self.history.read_back()
             waiting = [call_id for call_id, call in self.history.open.items() if call.is_waiting]
             if message is not None and waiting:
@@ -72,6 +71,17 @@ class Conversation:
             release = self._release if self.store else None
             run = self._run = driver(self._steps(turn, body, message), release)
         return run
+
+    @contextmanager
+    def _taking_over(self) -> Iterator[None]:
+        """A new turn inherits the last one's hold, since the store would block an event loop."""
+        self.interrupt(release=False)
+        try:
+            yield
+        except BaseException:
+            if self.store:
+                self._release()
+            raise
 
     def _steps(
         self, turn: Turn, body: Callable[[Turn], Steps[list[Json]]], message: Any
@@ -237,6 +247,7 @@ class Conversation:
         """An edit in place gives no signal, so the last one is stored when the agent goes."""
         if self.store and self._view:
             try:
+                self._view.revive(self.history)
                 self.close()
             except Exception:
                 logging.getLogger("stepframe").exception("The last edits were not stored")

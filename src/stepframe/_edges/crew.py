@@ -10,8 +10,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from stepframe._edges.threads import run_in_thread
 from stepframe._loop.effects import FINISHED, Job
 
 Event = tuple[Job, Any]
@@ -39,11 +41,8 @@ class Crew:
             job.context.run(next, work, None)
         elif inline:
             return work
-        else:  # a daemon, so that a tool which hangs cannot keep the program alive
-            run = (self._in_thread, job, work)
-            threading.Thread(
-                target=job.context.run, args=run, name="stepframe-tool", daemon=True
-            ).start()
+        else:
+            run_in_thread(partial(job.context.run, self._in_thread, job, work))
         return None
 
     def resume(self) -> None:

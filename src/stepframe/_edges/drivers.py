@@ -22,6 +22,7 @@ BUSY = (
     "This agent is inside a request, a tool or a hook of another turn. Wait for that turn, or use "
     "one agent for each conversation."
 )
+CLOSED = "This turn was closed by a newer one. Use the newer iterator."
 
 
 class Run:
@@ -34,24 +35,19 @@ class Run:
         self.stream: Any = None
         self.crew: Crew | None = None
 
-    def interrupt(self) -> None:
+    def interrupt(self, release: bool = True) -> None:
         """Close a turn that waits for its consumer."""
         if not self.lock.acquire(blocking=False):
             raise HistoryError(BUSY)
-        self._close()
-
-    def _close(self) -> None:
         try:
-            self._shut()
-            self._release()
+            self.release = self.release if release else None
+            self._close()
         finally:
             self.lock.release()
 
-    def _enter(self) -> None:
-        self.lock.acquire()
-        self.begun = True
-        if self.closed:
-            raise HistoryError("This turn was closed by a newer one. Use the newer iterator.")
+    def _close(self) -> None:
+        self._shut()
+        self._release()
 
     def _shut(self) -> None:
         self.closed = True
@@ -74,9 +70,11 @@ class SyncRun(Run):
     inline: Any = None
 
     def deltas(self) -> Generator[Any, None, None]:
-        steps, lock, value, held = self.steps, self.lock, None, True
+        steps, lock, value, held = self.steps, self.lock, None, False
         try:
-            self._enter()
+            self.begun = held = lock.acquire()
+            if self.closed:
+                raise HistoryError(CLOSED)
             item = next(steps)
             while True:
                 if type(item) is tuple:
@@ -89,14 +87,18 @@ class SyncRun(Run):
                     value, held = None, False
                     lock.release()
                     yield item
-                    held = True
-                    self._enter()
+                    held = lock.acquire()
+                    if self.closed:
+                        raise HistoryError(CLOSED)
                 item = steps.send(value)
         except StopIteration as end:
             last = end.value
         finally:
             if held or lock.acquire(blocking=False):  # otherwise a newer turn is closing this one
-                self._close()
+                try:
+                    self._close()
+                finally:
+                    lock.release()
         yield from last
 
     def open_stream(self, model: Any, request: Json) -> None:
@@ -157,9 +159,11 @@ class SyncRun(Run):
 
 class AsyncRun(Run):
     async def deltas(self) -> AsyncGenerator[Any, None]:
-        steps, lock, value, held = self.steps, self.lock, None, True
+        steps, lock, value, held = self.steps, self.lock, None, False
         try:
-            self._enter()
+            self.begun = held = lock.acquire()
+            if self.closed:
+                raise HistoryError(CLOSED)
             item = next(steps)
             while True:
                 if type(item) is tuple:
@@ -172,8 +176,9 @@ class AsyncRun(Run):
                     value, held = None, False
                     lock.release()
                     yield item
-                    held = True
-                    self._enter()
+                    held = lock.acquire()
+                    if self.closed:
+                        raise HistoryError(CLOSED)
                 item = steps.send(value)
         except StopIteration as end:
             last = end.value

@@ -71,6 +71,11 @@ class FrameView:
         self._handed = frame = None
         self._handed = self._held()
 
+    def revive(self, history: History) -> None:
+        """The cycle collector clears weak references before it calls `__del__`."""
+        handed = self._handed
+        self._history, self._held = weakref.proxy(history), lambda: handed
+
     def refresh(self) -> None:
         frame = self._held()
         if frame is not None and not self._broken and self._update_base():
@@ -167,7 +172,7 @@ def read_frame(frame: pd.DataFrame, copy: bool = False) -> list[Row]:
     if not frame.columns.is_unique:
         name = frame.columns[frame.columns.duplicated()][0]
         raise HistoryError(f"The history has two columns named {name!r}. Rename or drop one.")
-    columns = {}
+    columns: dict[Any, list[Any]] = {}
     for name, series in frame.items():
         cells = [
             None if gap else cell for cell, gap in zip(series.tolist(), series.isna(), strict=True)

@@ -29,7 +29,7 @@ class SideLoop:
                 threading.Thread(
                     target=_serve, args=[loop], name="stepframe-loop", daemon=True
                 ).start()
-                weakref.finalize(self, _stop, loop, self.pid)
+                weakref.finalize(self, _stop, loop, self.pid).atexit = False
         return self._loop
 
 

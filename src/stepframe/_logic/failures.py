@@ -13,7 +13,7 @@ from stepframe._values.errors import AuthError, ContextOverflow, ModelError, Rat
 from stepframe._values.jsontext import shorten
 
 _OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|(prompt|input)( is)? too (long|large)"
+    r"context[ _](length|window|size|limit)|(prompt|input)( is)? too (long|large)"
     r"|too many (input )?tokens|input token count.{0,40}exceeds"
     r"|maximum (prompt|model) length|reduce the length of",
     re.IGNORECASE,
@@ -39,7 +39,10 @@ _SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", 
 
 
 def model_error(
-    body: Any, status: int | None = None, headers: Mapping[str, str] | None = None
+    body: Any,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+    overflow: bool = False,
 ) -> ModelError:
     """The error for an HTTP error's body, or for an error event (which has no status)."""
     whole = body if isinstance(body, str) else json.dumps(body, default=str)
@@ -61,7 +64,7 @@ def model_error(
         retryable = "insufficient_quota" not in whole
     elif status in (401, 403) or (status == 400 and _BAD_KEY.search(message)):
         kind, advice = AuthError, "Check api_key, or the provider's key in the environment."
-    elif _OVERFLOW.search(whole) or status == 413:
+    elif overflow or _OVERFLOW.search(whole) or status == 413:
         kind, retryable = ContextOverflow, False
         advice = (
             "Shorten agent.messages, or set before_step to stepframe.context.keep_last(tokens=...) "
@@ -97,7 +100,7 @@ def _wait_hint(headers: Mapping[str, str], body: str) -> float | None:
     if "retry-after" in headers:
         from email.utils import parsedate_to_datetime
 
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
     delay = re.search(r'retryDelay\\?":\s*\\?"(\d+(?:\.\d+)?)s', body)  # Gemini's
     return float(delay[1]) if delay else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepframe._logic.history import History
 from stepframe._logic.shown import READER
-from stepframe._logic.tables import WHOLE_ROWS, as_csv, as_frame
+from stepframe._logic.tables import WHOLE_ROWS, as_csv, as_frame, is_numbered
 from stepframe._logic.tools import ToolSpec
 from stepframe._values.jsontext import Json
 from stepframe._values.usage import Ledger
@@ -54,8 +54,8 @@ def with_tables(value: Any, schema: Any, history: History) -> Any:
     for option in options:
         value = with_tables(value, option, history)
     if isinstance(value, dict):
-        fields = schema.get("properties", {})
-        return {key: with_tables(item, fields.get(key), history) for key, item in value.items()}
+        fields, rest = schema.get("properties", {}), schema.get("additionalProperties")
+        return {key: with_tables(v, fields.get(key, rest), history) for key, v in value.items()}
     if isinstance(value, list):
         return [with_tables(item, schema.get("items"), history) for item in value]
     return value
@@ -92,7 +92,9 @@ def _read(scope: Scope, handle: str, offset: int = 0, search: str = "") -> str:
 
 def _read_table(frame: Any, offset: int, search: str, room: int) -> str:
     if search:
-        columns = (column.astype(str) for _, column in frame.items())
+        levels = 0 if is_numbered(frame.index) else frame.index.nlevels
+        labels = (frame.index.get_level_values(level).to_series() for level in range(levels))
+        columns = (c.astype(str) for c in (*labels, *(column for _, column in frame.items())))
         hits = sum(
             c.str.contains(search, case=False, regex=False, na=False).to_numpy(int) for c in columns
         )

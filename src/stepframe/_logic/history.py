@@ -21,6 +21,7 @@ from stepframe._logic.rows import MAY_HAVE_RUN, OPEN, Row
 from stepframe._values.calls import Status
 from stepframe._values.errors import HistoryError
 from stepframe._values.jsontext import Json
+from stepframe._values.usage import Usage
 
 
 @dataclass
@@ -55,6 +56,7 @@ class History:
         self.ended: bool | None = None  # set where the last row alone would mislead
         self.notes: Json = {}  # what hooks keep with the conversation
         self.columns: dict[Any, str] = {}  # the user's own columns and their dtypes
+        self.unbilled: Usage | None = None  # a hook's own requests, until a row carries their cost
         self.view: View | None = None
         self.lock = RLock()  # the frame may be read on one thread while a turn runs on another
         self.edited = False  # by the user, since the store last saw it

@@ -6,6 +6,7 @@ import base64
 import io
 import sys
 import weakref
+from contextlib import suppress
 from typing import Any
 
 MAX_SIDE = 2000  # Anthropic's limit once a request holds over 20 images; the strictest known
@@ -93,7 +94,8 @@ def _as_rgb(image: Any) -> Any:
         from PIL import ImageCms
 
         inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB")
+        with suppress(ImageCms.PyCMSError):  # convert("CMYK") leaves an RGB profile behind
+            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

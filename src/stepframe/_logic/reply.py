@@ -21,6 +21,7 @@ from stepframe._values.usage import Usage
 MAX_REPLY_CHARS = 32_000_000
 _CUT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _REFUSED = ("content_filter", "refusal", "sensitive")
+_BLOCK_TEXT = {"thinking": "thinking", "reasoning.text": "text", "reasoning.summary": "summary"}
 _FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 
 
@@ -39,6 +40,7 @@ class Reply:
         self._opaque: Json = {}
         self._reported: Json = {}
         self._refused = False
+        self._unseen = 0  # the size of what is held but is not text: signatures and the like
 
     @property
     def text(self) -> str:
@@ -50,7 +52,7 @@ class Reply:
 
     @property
     def is_billable(self) -> bool:
-        return bool(self.size or self._reported)
+        return bool(self.size or self._unseen or self._reported)
 
     def add(self, chunk: Json) -> list[Json]:
         deltas: list[Json] = []
@@ -72,8 +74,8 @@ class Reply:
                 raise model_error(choice)
         if chunk.get("error"):
             raise model_error(chunk)
-        self.size += chunk.get("unseen", 0)
-        if self.size > MAX_REPLY_CHARS:
+        self._unseen += chunk.get("unseen", 0)
+        if self.size + self._unseen > MAX_REPLY_CHARS:
             raise ModelError(f"The reply is over the limit of {MAX_REPLY_CHARS:,} characters.")
         return deltas
 
@@ -128,15 +130,16 @@ class Reply:
             elif key in ("thinking_blocks", "reasoning_details", "reasoning_items"):
                 for block in value:
                     self._add_block(self._opaque.setdefault(key, []), block)
-            elif key == "provider_specific_fields" and value.get("thought_signatures"):
-                self._opaque.setdefault("thought_signatures", []).extend(
-                    value["thought_signatures"]
-                )
+            elif key == "provider_specific_fields" and (
+                signatures := value.get("thought_signatures")
+            ):
+                self._opaque.setdefault("thought_signatures", []).extend(signatures)
+                self._unseen += len(str(signatures))
             elif key == "phase":
                 self._opaque[key] = value
             elif key == "spans":
                 self.spans += value
-                self.size += 100 * len(value)
+                self._unseen += len(str(value))
         if thought and thought[1]:
             self.size += len(thought[1])
             self._thoughts.setdefault(thought[0], []).append(thought[1])
@@ -145,14 +148,10 @@ class Reply:
 
     def _add_block(self, blocks: list[Json], block: Json) -> None:
         """Reasoning blocks stream in pieces, and a signature ends one."""
-        key = {
-            "thinking": "thinking",
-            "reasoning.text": "text",
-            "reasoning.summary": "summary",
-        }.get(block.get("type", ""))
+        key = _BLOCK_TEXT.get(block.get("type", ""))
         last = blocks[-1] if blocks else {}
         same = all(last.get(name) == block.get(name) for name in ("type", "index"))
-        self.size += 1 if key and not block.get("signature") else len(str(block)) // 100
+        self._unseen += len(str(block))
         if key and same and not last.get("signature"):
             last[key].append(block.get(key) or "")
             last.update((name, value) for name, value in block.items() if value and name != key)

@@ -84,6 +84,12 @@ def checked_row(cells: Json, where: str) -> Row:
         raise HistoryError(f"{where} has the status {status!r}. Use one of: {known}.")
     if not isinstance(cells.get("provider_data"), dict | None):
         raise HistoryError(f"{where} has provider_data that is not a dict. Set it to None.")
+    citations = cells.get("citations")
+    if citations is not None and not (
+        isinstance(citations, list)
+        and all(isinstance(c, dict) and c.keys() >= Citation.__required_keys__ for c in citations)
+    ):
+        raise HistoryError(f"{where} has citations that are not Stepframe's. Set them to None.")
     if role == "tool":
         if not isinstance(content, dict) or not isinstance(content.get("name"), str):
             raise HistoryError(

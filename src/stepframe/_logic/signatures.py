@@ -112,6 +112,10 @@ def _describe(hint: Any, root: Json) -> tuple[Json, Convert]:
     if origin is list and arguments:
         schema, convert = _describe(arguments[0], root)
         return {"type": "array", "items": schema}, lambda items: [convert(v) for v in items]
+    if origin is dict and arguments and arguments[0] is str:
+        schema, convert = _describe(arguments[1], root)
+        named = {"type": "object", "additionalProperties": schema or True}
+        return named, lambda items: {key: convert(v) for key, v in items.items()}
     if origin in (Union, types.UnionType) and len(arguments) == 2 and type(None) in arguments:
         schema, convert = _describe(next(a for a in arguments if a is not type(None)), root)
         return {"anyOf": [schema, {"type": "null"}]}, lambda v: None if v is None else convert(v)

@@ -39,13 +39,17 @@ def describe(table: Any, handle: str, limit: int) -> tuple[str, bool]:
             return whole, True
     sample = frame.iloc[:PREVIEW_ROWS, :PREVIEW_COLUMNS]
     cut = f" and {PREVIEW_COLUMNS} columns" if columns > PREVIEW_COLUMNS else ""
-    note = f"This is a preview: only the first {len(sample)} rows{cut}. The handle gives all of it."
-    return f"{head}{note}\n{as_csv(sample, PREVIEW_CELL)}", False
+    note = f"This is a preview: only the first {len(sample)} rows{cut}, with long cells cut."
+    return f"{head}{note} The handle gives all of it.\n{as_csv(sample, PREVIEW_CELL)}", False
+
+
+def is_numbered(index: Any) -> bool:
+    """Whether the index only counts the rows, and so says nothing."""
+    return bool(index.names == [None] and list(index) == list(range(len(index))))
 
 
 def as_csv(frame: Any, cell_limit: int | None = None) -> str:
     index = frame.index
-    numbered = index.names == [None] and list(index) == list(range(len(index)))
     flat = frame.set_axis([_label(name) for name in frame.columns], axis=1)
     if cell_limit:
         for position, dtype in enumerate(flat.dtypes):
@@ -55,7 +59,7 @@ def as_csv(frame: Any, cell_limit: int | None = None) -> str:
                 flat.isetitem(position, short)
     labels = ["index" if name is None else _label(name) for name in index.names]
     text: str = flat.to_csv(
-        index=not numbered, index_label=labels, na_rep="<NA>", lineterminator="\n"
+        index=not is_numbered(index), index_label=labels, na_rep="<NA>", lineterminator="\n"
     )
     return text.rstrip("\n")
 

@@ -20,7 +20,7 @@ from stepframe._loop.turn import PACER, Route, Turn
 from stepframe._values.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
 from stepframe._values.jsontext import Json
 from stepframe._values.model import Profile
-from stepframe._values.usage import Usage, add_usage
+from stepframe._values.usage import Usage, add_usage, no_usage
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 8.0
 LONGEST_HINT = 60.0  # a server that asks for more is out of quota, and waiting would only hang
@@ -44,8 +44,8 @@ class Answer:
 
     def cells(self, turn: Turn) -> Json:
         """The cells of the one row that carries this request's cost."""
-        usage = add_usage(self.usage, turn.unbilled) if turn.unbilled else self.usage
-        turn.unbilled = None
+        unbilled, turn.history.unbilled = turn.history.unbilled, None
+        usage = add_usage(self.usage, unbilled) if unbilled else self.usage
         costs = {key: dict(usage)[key] for key in ("prompt_tokens", "completion_tokens", "usd")}
         return {**costs, "seconds": self.seconds}
 
@@ -64,7 +64,8 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
             try:
                 answer = yield from _attempt(turn, target, prepared, reply, aside)
             except ModelError as failure:
-                error = redacted(failure, secrets_in(target.options))
+                own: list[str] = getattr(target.route.model, "_secrets", list)()
+                error = redacted(failure, [*secrets_in(target.options), *own])
             else:
                 if pacer:
                     pacer.passed()
@@ -81,16 +82,18 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
             if not (pacer and limited and target is targets[-1] and pacer.throttled(error)):
                 if (failures := failures + 1) > turn.settings.retries:
                     break
-                backoff = min(FIRST_WAIT * 2 ** (failures - 1), LONGEST_WAIT) * random.uniform(
-                    0.75, 1
-                )
-                yield effects.sleep(backoff if error.retry_after is None else error.retry_after)
+                yield effects.sleep(_backoff(failures, error.retry_after))
         error.sent |= first_error is not None
         # A fault in the request or the key would be hidden, not mended, by another model.
         if not (error.retryable or limited or error.status == 402):
             break
         first_error = first_error or error
     raise error
+
+
+def _backoff(failures: int, hint: float | None) -> float:
+    wait = min(FIRST_WAIT * 2.0 ** min(failures - 1, 30), LONGEST_WAIT)
+    return wait * random.uniform(0.75, 1) if hint is None else hint
 
 
 def _attempt(
@@ -106,7 +109,7 @@ def _attempt(
         if billed := error is None or reply.is_billable:
             turn.ledger.add(usage)
             if aside:
-                turn.unbilled = add_usage(turn.unbilled, usage) if turn.unbilled else usage
+                turn.history.unbilled = add_usage(turn.history.unbilled or no_usage(), usage)
             elif error:
                 place = {"turn": turn.number, "step": turn.step, **answer.cells(turn)}
                 turn.history.append(
@@ -123,7 +126,7 @@ def _attempt(
                 try:
                     deltas = reply.add(chunk)
                 except (AttributeError, TypeError):
-                    raise broken(f"The stream held a malformed chunk: {chunk!r:.300}") from None
+                    raise broken(f"The stream held a malformed chunk: {chunk!r}") from None
                 if not aside:
                     for delta in deltas:
                         yield delta

@@ -28,9 +28,9 @@ _IGNORED = {  # what a hook might return in the belief that it has an effect
 class Step:
     """One model request and its reply.
 
-    `before_step` may edit `messages`, `tools` and `options`, for this request only. `after_step`
-    may read `text`, `tool_calls` and `usage`, and call `again` or `stop`. `notes` is a dict of
-    JSON values that lasts, and is saved, with the conversation.
+    `before_step` may edit `messages`, `tools` and `options`, for this request only; `question`
+    is the message that began the turn. `after_step` may read `text`, `tool_calls` and `usage`,
+    and call `again` or `stop`. `notes` is a dict of JSON values, saved with the conversation.
     """
 
     number: int
@@ -39,6 +39,7 @@ class Step:
     options: Json = field(repr=False)
     notes: Json
     _ask: Callable[[list[Json]], Steps[str]] = field(repr=False)
+    question: Json | None = None
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     usage: Usage = field(default_factory=no_usage)

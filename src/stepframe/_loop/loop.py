@@ -78,6 +78,7 @@ def _step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]]:
     choice = wishes.tool_choice
     if hooks := turn.hooks["before_step"]:
         step.tools, step.options = [spec.copy() for spec in specs], clone(options)
+        step.question = _question(turn, messages)
         for hook in hooks:
             yield from run_hook("before_step", hook, step)
         choice = checked_choice(step.options.pop("tool_choice", choice))
@@ -106,6 +107,12 @@ def _step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]]:
         history.cancel_open("a check failed before the call could run.")
         raise
     return step, answer.reply.finish, rows[0]
+
+
+def _question(turn: Turn, messages: list[Json]) -> Json | None:
+    """A repair, or `step.again`, adds further user messages to a turn."""
+    added = sum(row.role == "user" and row.turn == turn.number for row in turn.history.rows)
+    return next(iter([m for m in messages if m["role"] == "user"][-(added or 1) :]), None)
 
 
 def _aside(turn: Turn, options: Json, messages: list[Json]) -> Steps[str]:
@@ -152,7 +159,8 @@ def _done(
     if reason != "paused":
         turn.history.ended = True
     text = text_of(row.content) if row and row.role == "assistant" else ""
-    citations = snapshot(row.citations or []) if row else []
+    cited = snapshot(row.citations or []) if row else []
+    citations = [c for c in cited if text[c["start"] : c["end"]] == c["text"]]  # unless edited
     result = Result(text, output, citations, turn.ledger.usage.copy(), reason)
     keys = {"reason": reason, "text": text, "output": as_json, "usage": result.usage.copy()}
     return [

@@ -17,7 +17,7 @@ from stepframe._loop.effects import Steps
 from stepframe._values.errors import ModelError
 from stepframe._values.jsontext import Json
 from stepframe._values.model import Model
-from stepframe._values.usage import Ledger, Usage
+from stepframe._values.usage import Ledger
 
 Hook = Callable[..., Any]
 Hooks = Hook | Sequence[Hook] | None
@@ -123,7 +123,6 @@ class Turn:
     span: Span | None = None
     number: int = 0
     step: int = 0
-    unbilled: Usage | None = None  # a hook's own requests, until a row carries their cost
 
     @property
     def tools(self) -> list[Any]:

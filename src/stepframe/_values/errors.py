@@ -29,7 +29,7 @@ class ModelError(StepframeError):
         self.status = status
         self.message = text if message is None else message
         self.retry_after = retry_after
-        passing = status in (408, 409, 429) or (status or 0) >= 500
+        passing = status in (408, 409, 429) or (status or 0) >= 500 or type(self) is RateLimitError
         self.retryable = passing if retryable is None else retryable
         self.sent = sent
 

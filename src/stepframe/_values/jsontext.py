@@ -31,6 +31,11 @@ def dumps(value: Any) -> str:
     return encode(value).decode()
 
 
+def copied(value: Any) -> Any:
+    """A copy of JSON values, with any lone surrogate mended."""
+    return orjson.loads(encode(value))
+
+
 def parse(text: str) -> Any:
     """Parse what a model wrote: whole, strict JSON, or a `ValueError`."""
     value = jiter.from_json(mend(text).encode(), allow_inf_nan=False)

@@ -52,6 +52,9 @@ class OpenAICompatible:
         """Yield the chunks of one reply, without blocking."""
         return http.astream(self._post(request))
 
+    def _secrets(self) -> list[str]:
+        return http.secrets_of(self._url, self._headers)
+
     def _post(self, request: Json) -> http.Post:
         body = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
         given = {k: v for k, v in request.items() if k not in _FOR_LITELLM and v is not None}

@@ -84,14 +84,14 @@ class Decoder:
             raise ModelError("An event in the stream is nested too deeply.") from None
         except ValueError:
             # Skipping it could leave a gap in the text, or in a call's arguments.
-            raise broken(f"The stream held a cut event, or is not JSON: {data[:300]!r}") from None
+            raise broken(f"The stream held a cut event, or is not JSON: {data!r}") from None
         return self._translate(event, data)
 
     def _translate(self, event: Any, data: bytes) -> list[Json]:
         try:
             return self.wire.translate(event) if type(event) is dict else []
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise broken(f"The stream held a malformed event: {data[:300]!r}") from None
+            raise broken(f"The stream held a malformed event: {data!r}") from None
 
     def _grow(self, size: int) -> None:
         self._size += size + 40  # each piece is an object, so that tiny ones cannot add up unseen
@@ -110,7 +110,7 @@ def is_progress(chunk: Json) -> bool:
             return True
         if any(value for key, value in delta.items() if key != "role"):
             return True
-    return "busy" in chunk
+    return "unseen" in chunk
 
 
 def stalled(timeout: float | None) -> ModelError:

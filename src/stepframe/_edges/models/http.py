@@ -57,8 +57,12 @@ class Post:
             origin = "/".join(self.url.split("/")[:3])
             lost = broken(f"The connection to {origin} failed: {type(error).__name__}: {error}.")
             error = stalled(self.timeout) if timed_out else lost
-        query = dict(pair.partition("=")[::2] for pair in self.url.partition("?")[2].split("&"))
-        return redacted(error, secrets_in(self.headers | query))
+        return redacted(error, secrets_of(self.url, self.headers))
+
+
+def secrets_of(url: str, headers: dict[str, str]) -> list[str]:
+    query = dict(pair.partition("=")[::2] for pair in url.partition("?")[2].split("&"))
+    return secrets_in(headers | query)
 
 
 def stream(post: Post) -> Generator[Json, None, None]:
@@ -193,7 +197,12 @@ def _tls(file: str | None, folder: str | None) -> Any:
 
     import certifi
 
-    context = ssl.create_default_context(cafile=file, capath=folder)
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot read the CA certificates in {file}: {error}", sent=False
+        ) from None
     if not file and not folder:
         context.load_verify_locations(certifi.where())  # some Pythons come with no roots
     return context
@@ -245,9 +254,23 @@ async def _keep_session(loop: Any) -> AsyncGenerator[Any, None]:
 def _close_sessions(only_closed_loops: bool = False) -> None:
     """For loops that were not shut down by `asyncio.run`; aiohttp would print a complaint."""
     for loop, (_, keeper) in list(_sessions.items()):
-        if loop.is_closed() or not only_closed_loops:
-            with suppress(StopIteration, RuntimeError):
+        with suppress(StopIteration, RuntimeError, TimeoutError):
+            if loop.is_closed():
                 keeper.aclose().send(None)
+            elif not only_closed_loops:
+                _close_on(loop, keeper)
+
+
+def _close_on(loop: Any, keeper: AsyncGenerator[Any, None]) -> None:
+    import asyncio
+
+    async def close() -> None:
+        await keeper.aclose()
+
+    if loop.is_running():  # on another thread
+        asyncio.run_coroutine_threadsafe(close(), loop).result(1)
+    else:
+        loop.run_until_complete(close())
 
 
 def _forget_connections() -> None:

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 from stepframe._edges.models import http
 from stepframe._edges.models.prices import table_entry
-from stepframe._edges.models.via_litellm import carried, loading, stock
+from stepframe._edges.models.via_litellm import carried, errors, loading, stock
 from stepframe._logic.profiles import profile_for
 from stepframe._values.errors import ModelError
 from stepframe._values.jsontext import Json
@@ -33,6 +33,9 @@ class LiteLLMModel:
     def load(self) -> None:
         loading.litellm()
 
+    def _secrets(self) -> list[str]:
+        return errors.ambient_secrets()
+
     def profile(self, options: Json) -> Profile:
         base = options.get("api_base") or options.get("base_url")
         bare, provider = _resolve(self.name, options.get("custom_llm_provider"), base)
@@ -47,7 +50,8 @@ class LiteLLMModel:
     def stream(self, request: Json) -> Generator[Json, None, None]:
         call, provider = self._call(request)
         post = carried.build(call, provider)
-        yield from http.stream(post) if post else stock.stream(call)
+        known = provider in carried.PROVIDERS
+        yield from http.stream(post) if post else stock.stream(carried.own_copy(call), known)
 
     async def astream(self, request: Json) -> AsyncGenerator[Json, None]:
         import asyncio
@@ -58,7 +62,8 @@ class LiteLLMModel:
         quick = _build_seconds.get(self.name, 1) < 0.02 and _is_short_text(call["messages"])
         build = partial(self._timed_build, call, provider)
         post = build() if quick else await asyncio.to_thread(build)
-        chunks = http.astream(post) if post else stock.astream(call)
+        known = provider in carried.PROVIDERS
+        chunks = http.astream(post) if post else stock.astream(carried.own_copy(call), known)
         try:
             async for chunk in chunks:
                 yield chunk

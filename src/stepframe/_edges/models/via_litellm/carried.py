@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import closing
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -15,15 +16,15 @@ from urllib.parse import urlencode
 
 from stepframe._edges.models.http import Post
 from stepframe._edges.models.via_litellm import loading
-from stepframe._edges.models.via_litellm.stock import as_model_error
+from stepframe._edges.models.via_litellm.errors import as_model_error
 from stepframe._edges.models.wires import Wire
 from stepframe._edges.models.wires.anthropic import AnthropicWire
 from stepframe._edges.models.wires.cohere import CohereWire
 from stepframe._edges.models.wires.gemini import GeminiWire
 from stepframe._edges.models.wires.responses import ResponsesWire
 from stepframe._logic.failures import secrets_in
-from stepframe._values.errors import AuthError
-from stepframe._values.jsontext import Json, clone, encode, mend
+from stepframe._values.errors import AuthError, ModelError
+from stepframe._values.jsontext import Json, clone, copied, encode
 
 PROVIDERS = {
     *("openai", "anthropic", "gemini", "cohere_chat", "cohere", "mistral", "deepseek", "groq"),
@@ -59,12 +60,15 @@ def build(call: Json, provider: str) -> Post | None:
     # The stock stream cannot read Cohere's events at all.
     if provider not in PROVIDERS or (_wants_stock(litellm, call) and not cohere):
         return None
-    # Cohere's route ignores `client`, but shows the same request to `logger_fn`.
-    taker = {"logger_fn": _take_logged} if cohere else {"client": _client()}
+    # `logger_fn` is shown the same request. Cohere's route ignores `client`, and Gemini's builds
+    # a whole wrapper before it uses one.
+    logged = cohere or provider == "gemini"
+    taker = {"logger_fn": _take_logged} if logged else {"client": _client()}
     with loading.quiet():
         try:
-            next(litellm.completion(**clone(call) | taker))  # some routes send on the first read
-            return None
+            with closing(litellm.completion(**own_copy(call), **taker)) as wrapper:
+                next(wrapper)  # some routes send on the first read
+            raise ModelError("LiteLLM sent the request by itself. Report this fault.")
         except _Built as built:
             url, headers, body, streams = built.args
         except Exception as error:
@@ -91,14 +95,17 @@ def build(call: Json, provider: str) -> Post | None:
         raise AuthError(
             f"No API key for {call['model']}. Set {variable}, or pass api_key=.", sent=False
         )
-    data = (
-        mend(body).encode()
-        if isinstance(body, str)
-        else body
-        if isinstance(body, bytes)
-        else encode(body)
-    )
+    body = encode(body) if isinstance(body, dict) else body
+    data = body.encode() if isinstance(body, str) else body
     return Post(url, headers, data, wire(), call.get("timeout"))
+
+
+def own_copy(call: Json) -> Json:
+    """LiteLLM edits its arguments, and would send a lone surrogate, which providers refuse."""
+    return {
+        name: copied(value) if name in ("messages", "tools") else clone(value)
+        for name, value in call.items()
+    }
 
 
 def _wants_stock(litellm: Any, call: Json) -> bool:

@@ -2,115 +2,143 @@
 
 from __future__ import annotations
 
-import os
-import re
+import json
 import threading
 import time
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
 from stepframe._edges.models.events import is_progress, stalled
 from stepframe._edges.models.via_litellm import loading
-from stepframe._logic.failures import broken, model_error, redacted, secrets_in
-from stepframe._values.errors import AuthError, ModelError
-from stepframe._values.jsontext import Json, clone
+from stepframe._edges.models.via_litellm.errors import as_model_error
+from stepframe._edges.models.wires import Wire
+from stepframe._edges.models.wires.responses import ResponsesWire
+from stepframe._values.errors import ModelError
+from stepframe._values.jsontext import Json, copied
 
-_HIDDEN_FAILURES = (
-    "MALFORMED_FUNCTION_CALL",
-    "MISSING_THOUGHT_SIGNATURE",
-    "OTHER",
-    "ERROR",
-    "error",
-)
+_HIDDEN_REASONS = {
+    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "MISSING_THOUGHT_SIGNATURE"), "error"),
+    **dict.fromkeys(("OTHER", "ERROR", "error"), "error"),
+    "pause_turn": "pause_turn",
+}
 
 
-def stream(call: Json) -> Generator[Json, None, None]:
-    reader, watchdog = _Reader(call), _Watchdog()
+def stream(call: Json, known_wire: bool) -> Generator[Json, None, None]:
+    reader, watchdog = _Reader(call, known_wire), _Watchdog()
     try:
         with loading.quiet():
-            reader.open(loading.litellm().completion(**clone(call)))
-        while True:
+            reader.open(loading.litellm().completion(**call))
+        while not reader.ended:
             watchdog.arm(reader)
             with loading.quiet():
                 chunk = next(reader.wrapper, None)
             watchdog.deadline = None
-            if chunk is None or reader.timed_out:
-                break
-            yield reader.read(chunk)
-        yield reader.end()
+            yield from reader.read(chunk)
         return
     except Exception as error:
         failure = reader.failure(error)
     finally:
         watchdog.stopped.set()
         reader.close()
+    yield from reader.overheard
     raise failure
 
 
-async def astream(call: Json) -> AsyncGenerator[Json, None]:
+async def astream(call: Json, known_wire: bool) -> AsyncGenerator[Json, None]:
     import asyncio
 
-    reader = _Reader(call)
+    reader = _Reader(call, known_wire)
     try:
         with loading.quiet():
-            reader.open(await loading.litellm().acompletion(**clone(call)))
-        while True:
+            reader.open(await loading.litellm().acompletion(**call))
+        while not reader.ended:
             with loading.quiet():
-                chunk = await asyncio.wait_for(anext(reader.wrapper, None), reader.patience())
-            if chunk is None:
-                break
-            yield reader.read(chunk)
-        yield reader.end()
+                given = await asyncio.wait_for(anext(reader.wrapper, None), reader.patience())
+            for chunk in reader.read(given):
+                yield chunk
         return
     except Exception as error:
         reader.timed_out = isinstance(error, asyncio.TimeoutError)
         failure = reader.failure(error)
     finally:
-        if reader.wrapper is not None:
-            await reader.wrapper.aclose()
+        for part in filter(None, (reader.wrapper, reader.response)):
+            await part.aclose()
+    for chunk in reader.overheard:
+        yield chunk
     raise failure
 
 
 class _Reader:
-    """Undoes what the wrapper makes up: a finish reason for a cut stream, and usage."""
+    """Undoes what the wrapper makes up: a finish reason for a cut stream, and usage.
 
-    def __init__(self, call: Json) -> None:
-        self.call, self.timeout = call, call.get("timeout")
+    It drops refusals and more from OpenAI's two formats, so those are overheard on their way in.
+    """
+
+    def __init__(self, call: Json, known_wire: bool) -> None:
+        self.call, self.timeout, self.known_wire = call, call.get("timeout"), known_wire
         self.wrapper: Any = None
-        self.timed_out = False
+        self.response: Any = None  # of the Responses route, which the wrapper leaves open
+        self.ended = self.timed_out = False
+        self.overheard: list[Json] = []
+        self._wire: Wire | None = None
         self._idle = self._since = 0.0
         self._finish: str | None = None
         self._usage: Json | None = None
 
     def open(self, wrapper: Any) -> None:
-        self.wrapper = wrapper
+        self.wrapper, source = wrapper, wrapper.completion_stream
         wrapper.raise_on_model_repetition = lambda: None  # equal chunks can be valid output
+        bridged: Any = getattr(source, "streaming_response", None)
+        if hasattr(bridged, "_process_chunk"):
+            self.response = bridged.response
+            self._overhear(bridged, "_process_chunk", ResponsesWire, _event_in)
+        elif self.known_wire and hasattr(source, "chunk_parser"):
+            self._overhear(source, "chunk_parser", Wire, copied)
+        elif self.known_wire and type(source).__module__.startswith("openai"):
+            self._overhear(wrapper, "chunk_creator", Wire, lambda c: c.to_dict(warnings=False))
+
+    def _overhear(
+        self, owner: Any, method: str, wire: type[Wire], as_event: Callable[[Any], Json]
+    ) -> None:
+        parse = getattr(owner, method)
+
+        def listen(chunk: Any) -> Any:
+            event = as_event(chunk)
+            if self._wire is None and (wire is ResponsesWire or "choices" in event):
+                self._wire = wire()
+            if self._wire:
+                self.overheard += self._wire.translate(event)
+            return parse(chunk)
+
+        setattr(owner, method, listen)
 
     def patience(self) -> float | None:
         self._since = time.monotonic()
         return None if self.timeout is None else max(self.timeout - self._idle, 0)
 
-    def read(self, given: Any) -> Json:
+    def read(self, given: Any) -> list[Json]:
+        """The chunks for one of the wrapper's, or for the `None` at its end."""
+        if self.timed_out:
+            raise stalled(self.timeout)
+        self.ended = given is None
+        chunks, self.overheard = self.overheard, []
+        if self._wire is None:
+            chunks = [self._last() if self.ended else self._mended(given)]
+        waited = time.monotonic() - self._since
+        self._idle = 0.0 if any(map(is_progress, chunks)) else self._idle + waited
+        return chunks
+
+    def _mended(self, given: Any) -> Json:
         chunk: Json = given.model_dump(exclude_none=True, warnings=False)
-        self._idle = 0.0 if is_progress(chunk) else self._idle + time.monotonic() - self._since
         self._usage = chunk.pop("usage", None) or self._usage
         for choice in chunk.get("choices") or ():
-            native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
-            finish = choice.pop("finish_reason", None)
-            finish = (
-                "error"
-                if native in _HIDDEN_FAILURES
-                else native
-                if native == "pause_turn"
-                else finish
-            )
+            native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason", "")
+            finish = _HIDDEN_REASONS.get(native, choice.pop("finish_reason", None))
             self._finish = finish or self._finish
             delta = choice.get("delta") or {}
             extra = delta.get("provider_specific_fields") or {}
-            delta.update(
-                (key, extra[key]) for key in ("refusal", "reasoning_details") if extra.get(key)
-            )
+            delta.update((k, extra[k]) for k in ("refusal", "reasoning_details") if extra.get(k))
             for call in delta.get("tool_calls") or ():  # the signature is in its own field too
                 call["id"] = call.get("id", "").partition("__thought__")[0]
             for block in delta.get("thinking_blocks") or ():
@@ -118,16 +146,12 @@ class _Reader:
                     block["thinking"] = ""  # it repeats the text that has already streamed
         return chunk
 
-    def end(self) -> Json:
+    def _last(self) -> Json:
         wrapper = self.wrapper
-        if self.timed_out:
-            raise stalled(self.timeout)
-        told = (
-            getattr(wrapper, "received_finish_reason", True) or wrapper.intermittent_finish_reason
-        )
-        counted = any(
-            getattr(getattr(c, "usage", None), "prompt_tokens", 0) for c in wrapper.chunks
-        )
+        told = getattr(wrapper, "received_finish_reason", True)
+        told = told or wrapper.intermittent_finish_reason
+        counts = (getattr(chunk, "usage", None) for chunk in wrapper.chunks)
+        counted = any(getattr(usage, "prompt_tokens", 0) for usage in counts)
         choices = [{"finish_reason": self._finish}] if told else []
         return {"choices": choices, "usage": self._usage if counted else None}
 
@@ -135,8 +159,13 @@ class _Reader:
         return stalled(self.timeout) if self.timed_out else as_model_error(error, self.call)
 
     def close(self) -> None:
-        with suppress(Exception):
-            self.wrapper.close()
+        for part in (self.wrapper, self.response):
+            with suppress(Exception):
+                part.close()
+
+
+def _event_in(data: str) -> Json:
+    return json.loads(data) if data.lstrip().startswith("{") else {}
 
 
 class _Watchdog:
@@ -159,43 +188,3 @@ class _Watchdog:
             if (deadline := self.deadline) and time.monotonic() > deadline:
                 reader.timed_out = True
                 return reader.close()
-
-
-def as_model_error(error: Exception, call: Json) -> ModelError:
-    litellm = loading.litellm()
-    error = getattr(error, "original_exception", None) or error
-    text = re.sub(
-        r"^((litellm\.)?\w+(Error|Timeout): ?|\w+Exception - )+",
-        "",
-        str(getattr(error, "message", error)),
-    )
-    text = text.partition("\nTraceback")[0]
-    if isinstance(error, ModelError):
-        failure = error
-    elif isinstance(error, litellm.UnsupportedParamsError):
-        cause = re.split(r"\.? ?To drop", text)[0]
-        failure = ModelError(
-            f"{cause}. Remove it, or pass drop_params=True.", status=400, sent=False
-        )
-    elif re.search(r"missing.{0,30}(key|credentials)|api_key.{0,30}must be set", text, re.I):
-        failure = AuthError(f"No API key for {call['model']}. Pass api_key=. {text}", sent=False)
-    elif isinstance(error, litellm.APIConnectionError | litellm.Timeout) or not hasattr(
-        error, "status_code"
-    ):
-        failure = broken(text)
-    else:
-        response = getattr(error, "response", None)
-        headers = getattr(error, "litellm_response_headers", None) or getattr(
-            response, "headers", None
-        )
-        body = re.search(r"\{.*\}", text, re.S)
-        text = (
-            f"context window: {text}"
-            if isinstance(error, litellm.ContextWindowExceededError)
-            else text
-        )
-        failure = model_error(
-            body[0] if body and '"message"' in body[0] else text, error.status_code, headers
-        )
-    from_elsewhere = {**os.environ, "api_key": litellm.api_key}
-    return redacted(failure, secrets_in(call) + secrets_in(from_elsewhere))

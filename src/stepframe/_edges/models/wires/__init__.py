@@ -43,4 +43,6 @@ def call(index: Any, arguments: Any, name: str | None = None, **keys: Any) -> li
     )
 
 
-BUSY: list[Json] = [{"busy": True}]  # work that shows nothing, such as a search: not a stall
+def busy(held: Any = "") -> list[Json]:
+    """Work that shows nothing, such as a search. It is no stall, and what it holds has a limit."""
+    return [{"unseen": len(str(held))}]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepframe._edges.models.wires import BUSY, Wire, call, delta
+from stepframe._edges.models.wires import Wire, busy, call, delta
 from stepframe._values.jsontext import Json
 
 
@@ -49,7 +49,7 @@ class AnthropicWire(Wire):
             text, signature = piece.get("thinking", ""), piece.get("signature", "")
             block = {"type": "thinking", "thinking": text, "signature": signature}
             return delta(reasoning_content=text, thinking_blocks=[block])
-        return BUSY
+        return busy()
 
     def _count(self, holder: Json) -> Json:
         """Later counts are running totals, and `input_tokens` leaves out the cache."""

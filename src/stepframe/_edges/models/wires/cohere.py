@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepframe._edges.models.wires import Wire, call, delta
+from stepframe._edges.models.wires import Wire, busy, call, delta
 from stepframe._values.jsontext import Json
 
 _REASONS = {"MAX_TOKENS": "length", "ERROR": "error", "TIMEOUT": "error", "ERROR_TOXIC": "refusal"}
@@ -35,7 +35,8 @@ class CohereWire(Wire):
             )
         if kind == "citation-start":
             self._citations.append(message["citations"])
-        elif kind == "message-end":
+            return busy(message)
+        if kind == "message-end":
             self.done = True
             counts = change.get("usage") or {}
             tokens = counts.get("tokens") or counts.get("billed_units") or {}

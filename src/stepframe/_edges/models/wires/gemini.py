@@ -5,25 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from stepframe._edges.models.wires import BUSY, Wire, call, delta
+from stepframe._edges.models.wires import Wire, busy, call, delta
 from stepframe._values.jsontext import Json
 
-_REASONS = {
-    "STOP": "stop",
-    "MAX_TOKENS": "length",
-    **dict.fromkeys(
-        (
-            "SAFETY",
-            "RECITATION",
-            "LANGUAGE",
-            "BLOCKLIST",
-            "PROHIBITED_CONTENT",
-            "SPII",
-            "IMAGE_SAFETY",
-        ),
-        "content_filter",
-    ),
-}
+_FILTERS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY"
+_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS.split(), "refusal")}
 _PATH_STEP = re.compile(r"""\[(\d+)\]|\[["'](.*?)["']\]|\.([^.\[]+)""")
 
 
@@ -79,7 +65,7 @@ class GeminiWire(Wire):
         for argument in piece.get("partialArgs") or ():
             self._place(whole["args"], argument)
         if piece.get("willContinue"):
-            return BUSY
+            return busy(piece)
         self._call, self._count = None, self._count + 1
         keys = {"id": whole.get("id"), "provider_specific_fields": whole.get("signed")}
         return call(self._count, whole["args"], whole["name"], **keys) if "name" in whole else []

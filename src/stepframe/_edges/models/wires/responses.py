@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepframe._edges.models.wires import BUSY, Wire, call, delta
+from stepframe._edges.models.wires import Wire, busy, call, delta
 from stepframe._values.jsontext import Json
 
 _PIECES = {
@@ -23,14 +23,14 @@ class ResponsesWire(Wire):
             self._streamed.add(event.get("output_index"))
             return [{"choices": [{"delta": {key: event["delta"]}}]}]
         if kind == "response.function_call_arguments.delta":
-            return [{"busy": True, "unseen": len(event["delta"])}]  # the finished item has them all
+            return busy(event["delta"])  # the finished item has them all
         if kind == "response.output_item.done":
             return self._item(event["item"], event.get("output_index"))
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             return self._end(event["response"], kind)
         if kind == "error" or event.get("error"):
             return [{"error": event.get("error") or event}]
-        return BUSY if kind.endswith((".added", ".delta", ".done")) else []
+        return busy() if kind.endswith((".added", ".delta", ".done")) else []
 
     def close(self) -> list[Json]:
         return []
@@ -41,7 +41,7 @@ class ResponsesWire(Wire):
         if item["type"] == "reasoning":
             return delta(reasoning_items=[item])
         if item["type"] != "message":
-            return BUSY
+            return busy()
         whole = () if self._streamed & {index, None} else item.get("content") or ()
         text, refusal = (
             "".join(part.get(key, "") for part in whole) for key in ("text", "refusal")
