@@ -216,6 +216,17 @@ class Conversation(RuleBasedStateMachine):
     def execute_by_hand(self, way):
         self.drivers[way].execute(self.agent)
 
+    @rule(before=calls, after=calls, way=ways, approve=st.sampled_from([True, True, False, None]))
+    def pause_for_approval(self, before, after, way, approve):
+        self.offered = {*self.offered, "guarded"}
+        self.chat("Ask first.", [Reply(calls=[before, ("guarded", None, True), after])], way)
+        if approve is not None:
+            self.decide(approve)
+
+    @rule(script=scripts, way=ways)
+    def carry_on(self, script, way):
+        self.chat(None, script, way)
+
     @rule(approve=st.booleans())
     def decide(self, approve):
         for call in self.undecided():
@@ -301,8 +312,9 @@ class Conversation(RuleBasedStateMachine):
     @rule(way=ways)
     def the_conversation_can_go_on(self, way):
         self.decide(approve=False)
+        earlier = len(self.server.requests)  # a cancelled request may still be on its way
         assert self.drivers[way].run(self.agent, **self.begin("Well?", [])).text == "Done."
-        assert self.server.requests[-1].texts[-1][1].endswith("Well?")
+        assert any(sent.texts[-1][1].endswith("Well?") for sent in self.server.requests[earlier:])
 
 
 def test_any_conversation_stays_valid_and_runs_no_call_twice(server, tmp_path, no_backoff):
