@@ -63,6 +63,15 @@ def test_a_checkpoint_that_fails_stops_the_batch_and_loses_no_answer(via, db):
     assert 6 <= caught.value.results.text.count() == clerk.billed < 20
 
 
+def test_a_long_batch_resumes_from_several_sessions(via, db, monkeypatch):
+    monkeypatch.setattr("stepframe.batch._checkpoint.SESSION_ROWS", 3)
+    clerk = Clerk(lambda text: str(len(clerk.asked)))
+    for _ in range(2):
+        results = batch(via, clerk.agent, ["same"] * 8, checkpoint=db, concurrency=1)
+        assert results.text.tolist() == list("12345678")
+    assert len(Sessions(db).names()) == 3
+
+
 def test_rows_are_known_by_content_and_equal_rows_get_an_answer_each(via, db):
     clerk = Clerk(lambda text: f"{text}{len(clerk.asked)}")
     batch(via, clerk.agent, ["a", "b", "a"], checkpoint=db, concurrency=1)

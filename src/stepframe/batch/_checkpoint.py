@@ -1,6 +1,6 @@
 """The checkpoint: stored sessions with one row for each answer, or for each paid failure.
 
-Each call writes a session of its own, so it need not wait for a killed one's hold to lapse.
+Each call writes sessions of its own, so it need not wait for a killed one's hold to lapse.
 A row is found again by a digest of its message and its agent, never by its position, so the
 inputs may be reordered, filtered or added to between calls.
 """
@@ -26,13 +26,13 @@ from stepframe.batch._row import Outcome
 from stepframe.sessions import Sessions
 
 PREFIX = "run_batch/"
+SESSION_ROWS = 5000  # a session is read whole, so this bounds the memory that resuming takes
 
 
 class Checkpoint:
     def __init__(self, db: Path, agent: Agent, output: Output | None) -> None:
         conversation = _of(agent)
-        name = f"{PREFIX}{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%f}/{os.urandom(4).hex()}"
-        self._db, self._store = db, Store(db, name)
+        self._db, self._store = db, _new_store(db)
         columns = [[column, "object"] for column in ("key", "output", "error")]
         self._state, self._rows = conversation.state() | {"columns": columns}, 0
         schema = output and (output.schema or {})
@@ -63,11 +63,21 @@ class Checkpoint:
         return _digest([self._agent, user_content(message)])
 
     async def add(self, done: list[tuple[str, Outcome]]) -> None:
-        rows = [_row(key, one) for key, one in done if one.status == "ok" or one.spent]
-        if rows:
-            changed, count = dict(enumerate(rows, self._rows)), self._rows + len(rows)
-            await asyncio.to_thread(self._store.write, changed, count, self._state, ())
-            self._rows = count
+        if rows := [_row(key, one) for key, one in done if one.status == "ok" or one.spent]:
+            await asyncio.to_thread(self._write, rows)
+
+    def _write(self, rows: list[Row]) -> None:
+        if self._rows >= SESSION_ROWS:
+            self._store.release()
+            self._store, self._rows = _new_store(self._db), 0
+            self._store.hold()
+        self._store.write(dict(enumerate(rows, self._rows)), self._rows + len(rows), self._state)
+        self._rows += len(rows)
+
+
+def _new_store(db: Path) -> Store:
+    now = datetime.now(timezone.utc)
+    return Store(db, f"{PREFIX}{now:%Y-%m-%dT%H:%M:%S.%f}/{os.urandom(4).hex()}")
 
 
 def _row(key: str, outcome: Outcome) -> Row:
