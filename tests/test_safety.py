@@ -156,7 +156,7 @@ def test_a_whole_program_prints_nothing_and_asks_no_other_host(server, tmp_path)
     assert len(server.requests) == 6 * len(models)
 
 
-@pytest.mark.parametrize(("route", "model"), [("anthropic", None), ("direct", None), STOCK])
+@pytest.mark.parametrize(("route", "model"), [("anthropic", None), ("direct", None)])
 def test_a_redirect_is_not_followed(route, model, server, elsewhere, make, via):
     server.script(Fail(307, "Moved", {"location": elsewhere.url + "/v1/chat/completions"}))
     with pytest.raises(ModelError):

@@ -52,6 +52,12 @@ def forecast(city: str):
     return {"sky": "private-sun"}
 
 
+def test_a_request_counts_its_cache_writes(spans, server, make, via):
+    server.script(Reply("Hi.", usage={"prompt": 100, "completion": 2, "cache_write": 80}))
+    via.chat(make("anthropic"), "Hello")
+    assert spans.named("chat")[0].attributes["gen_ai.usage.cache_write.input_tokens"] == 80
+
+
 def test_a_turn_its_requests_and_its_tool(spans, server, make, via):
     usage = {"prompt": 100, "completion": 20, "cached": 60, "reasoning": 5}
     server.script(

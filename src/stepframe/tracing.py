@@ -100,6 +100,7 @@ class _Span:
             self._set({"stepframe.usage_estimated": usage["estimated"]})
         if reply := facts.get("reply"):
             self._set({f"gen_ai.response.{key}": reply.facts.get(key) for key in ("id", "model")})
+            self._set({"gen_ai.usage.cache_write.input_tokens": reply.counts.written or None})
             if not error:
                 finish = "tool_call" if reply.calls and reply.finish == "stop" else reply.finish
                 self._answer(finish, reply.text, reply.calls)

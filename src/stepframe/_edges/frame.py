@@ -170,8 +170,8 @@ def read_frame(frame: pd.DataFrame, copy: bool = False) -> list[Row]:
     if missing := [name for name in COLUMNS[:4] if name not in frame.columns]:
         raise HistoryError(f"The history has no column {missing[0]!r}. It needs {COLUMNS[:4]}.")
     if not frame.columns.is_unique:
-        name = frame.columns[frame.columns.duplicated()][0]
-        raise HistoryError(f"The history has two columns named {name!r}. Rename or drop one.")
+        twin = frame.columns[frame.columns.duplicated()][0]
+        raise HistoryError(f"The history has two columns named {twin!r}. Rename or drop one.")
     columns: dict[Any, list[Any]] = {}
     for name, series in frame.items():
         cells = [

@@ -14,7 +14,9 @@ def replay(messages: list[Json], tools: list[Json], profile: Profile) -> str | N
 
     Returns a digest of the request where the reasoning in the reply will be bound to it.
     """
-    prefix = hashlib.sha256(encode(tools)) if profile.binds_reasoning else None
+    prefix = None
+    if profile.binds_reasoning:  # LiteLLM adds a tool of its own where there are calls but no tools
+        prefix = hashlib.sha256(encode(tools or any("tool_calls" in m for m in messages)))
     used_tools = bool(tools)
     for message in messages:
         if message["role"] == "assistant":

@@ -33,6 +33,7 @@ class Reply:
         self.spans: list[Span] = []  # the provider's own citations
         self.markers = Markers() if markers else None
         self.facts: Json = {}  # the response's id, model and service tier
+        self.counts = Counts()  # once `usage` has worked them out
         self._text = GrowingText(is_json)
         self._half = ""  # the first half of a surrogate pair that a chunk split
         self._fragments = Fragments()
@@ -177,7 +178,7 @@ class Reply:
         if estimated:
             prompt, completion = prompt or prompt_estimate(), max(completion, -(-self.size // 4))
         inner = given.get("prompt_tokens_details") or {}
-        counts = Counts(
+        counts = self.counts = Counts(
             prompt,
             completion,
             _count(inner, "cached_tokens")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import Any
 
 from stepframe._logic.images import data_url, is_figure, is_image, open_image
@@ -79,7 +79,7 @@ def user_content(message: Any) -> str | list[Any]:
     """Check a user's message, and copy it into the form that the history keeps."""
     parts = list(message) if isinstance(message, list | tuple) else [message]
     for position, part in enumerate(parts):
-        if isinstance(part, PurePath):
+        if isinstance(part, os.PathLike):
             parts[position] = _read_image(part)
         elif is_media(part):
             parts[position] = snapshot(part)
@@ -97,7 +97,7 @@ def user_content(message: Any) -> str | list[Any]:
     return message if isinstance(message, str) else parts
 
 
-def _read_image(path: PurePath) -> Any:
+def _read_image(path: os.PathLike[str]) -> Any:
     from PIL import Image
 
     try:
