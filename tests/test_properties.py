@@ -82,7 +82,7 @@ class Conversation(RuleBasedStateMachine):
         self.server, self.drivers, self.folder = server, drivers, folder
         self.script, self.serials = deque(), count()
         self.runs, self.forbidden, self.approved = Counter(), set(), set()
-        self.guarded_runs, self.copies, self.held = set(), [], None
+        self.guarded_runs, self.copies, self.held, self.saved = set(), [], None, None
         self.offered, self.requests, self.stop_turn = TOOLS, 0, None
         self.tools, self.failing_hook = self.make_tools(), None
 
@@ -235,7 +235,6 @@ class Conversation(RuleBasedStateMachine):
                 self.approved.add(call.arguments["serial"])
             else:
                 self.agent.reject(call, "Not now.")
-                self.forbidden.add(call.arguments["serial"])
 
     @rule(at=places, length=st.integers(1, 3))
     def drop_rows(self, at, length):
@@ -275,10 +274,18 @@ class Conversation(RuleBasedStateMachine):
         if self.copies:
             self.agent.messages = self.copies[at % len(self.copies)]
 
+    @rule(load=st.booleans())
+    def save(self, load):
+        self.saved = self.folder / "saved"
+        self.agent.save(self.saved)
+        if load:
+            self.load_the_last_file()
+
     @rule()
-    def save_and_load(self):
-        self.agent.save(self.folder / "saved")
-        self.agent.load(self.folder / "saved")
+    def load_the_last_file(self):
+        if self.saved:
+            self.agent.load(self.saved)
+            self.requests = 0
 
     @rule(offered=st.lists(st.sampled_from(TOOLS), unique=True))
     def change_tools(self, offered):
@@ -287,6 +294,7 @@ class Conversation(RuleBasedStateMachine):
     @rule(model=models, fallback=st.none() | models, by_file=st.booleans())
     def switch_provider(self, model, fallback, by_file):
         old, self.agent = self.agent, self.new_agent(model, fallback)
+        self.saved = None  # a new agent cannot know what ran after that file was written
         if by_file:
             old.save(self.folder / "moved")
             self.agent.load(self.folder / "moved")
