@@ -7,16 +7,20 @@ names and several dtypes.
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timezone
+from datetime import timedelta, timezone
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
-from dateutil import tz
 
-_MASKED = {"b": "BooleanArray", "i": "IntegerArray", "u": "IntegerArray", "f": "FloatingArray"}
+from stepframe._edges.codec import table_cell
+
+_arrays: Any = pd.arrays
+_NULLABLE = (_arrays.BooleanArray, _arrays.IntegerArray, _arrays.FloatingArray)
 
 
 def take_apart(value: Any) -> tuple[str, list[Any]] | None:
@@ -24,9 +28,9 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
         columns = [_values(column) for _, column in value.items()]
         return "frame", [value.columns, value.index, columns, value.attrs]
     if isinstance(value, pd.Series):
-        return "series", [value.name, value.index, _values(value), value.attrs]
+        return "series", [table_cell(value.name), value.index, _values(value), value.attrs]
     if isinstance(value, pd.RangeIndex):
-        return "range_index", [range(value.start, value.stop, value.step), value.name]
+        return "range_index", [value.start, value.stop, value.step, value.name]
     if isinstance(value, pd.MultiIndex):
         return "multi_index", [list(value.levels), list(value.codes), list(value.names)]
     if isinstance(value, pd.Index):
@@ -43,7 +47,7 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
         np.save(buffer := io.BytesIO(), value, allow_pickle=False)
         return "npy", [buffer.getvalue()]
     if isinstance(value, pd.Timestamp):
-        return "timestamp", [str(value.asm8), value.unit, _zone_parts(value.tz, value.utcoffset())]
+        return "timestamp", [str(value.asm8), value.unit, value.tz and _zone(value.tz, value)]
     if isinstance(value, pd.Timedelta):
         return "duration", [value.asm8]
     if isinstance(value, pd.Period):
@@ -54,15 +58,17 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
 
 
 def _values(column: Any) -> Any:
+    if column.dtype == object:
+        return np.fromiter(map(table_cell, column), object, len(column))
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
-def _extension_parts(array: Any) -> tuple[str, list[Any]] | None:
+def _extension_parts(array: Any) -> tuple[str, list[Any]]:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return "categorical", [array.codes, array.categories, bool(array.ordered)]
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return "zoned", [array.tz_convert(None).to_numpy(), _zone_parts(dtype.tz, None)]
+        return "zoned", [array.tz_convert(None).to_numpy(), _zone(dtype.tz, array.max())]
     if isinstance(dtype, pd.PeriodDtype):
         return "periods", [array.asi8, str(dtype)]
     if isinstance(dtype, pd.IntervalDtype):
@@ -71,11 +77,9 @@ def _extension_parts(array: Any) -> tuple[str, list[Any]] | None:
         return "sparse", [array.to_dense(), array.fill_value]
     if isinstance(dtype, pd.ArrowDtype):
         return "arrow", [_to_arrow(array)]
-    if isinstance(dtype, pd.StringDtype):
-        cells = array.tolist() if dtype.storage == "python" else _to_arrow(array)
-        return "strings", [cells, dtype.storage, dtype.na_value is pd.NA]
-    if type(array).__name__ in _MASKED.values():
-        return "masked", [array.to_numpy(dtype.numpy_dtype, na_value=False), array.isna()]
+    if isinstance(dtype, pd.StringDtype) or isinstance(array, _NULLABLE):
+        name = f"string[{dtype.storage}]" if dtype.name == "string" else dtype.name
+        return "nullable", [array.to_numpy(object, na_value=None).tolist(), name]
     return "objects", [[len(array)], list(array)]
 
 
@@ -96,52 +100,19 @@ def _from_arrow(data: bytes) -> Any:
     return table.column(0)
 
 
-def _zone_parts(zone: Any, offset: Any) -> list[Any] | None:
+def _zone(zone: Any, moment: Any) -> str | timedelta:
+    """Its IANA name, from zoneinfo, pytz or dateutil, or else its offset at that moment."""
+    in_path = re.search(r"zoneinfo/([\w/+-]+)", repr(zone))
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None) or (in_path and in_path[1])
+    return name or (timedelta() if moment is pd.NaT else moment.utcoffset())
+
+
+def _in_zone(naive: Any, zone: str | timedelta | None) -> Any:
     if zone is None:
-        return None
-    if isinstance(zone, tz.tzutc | tz.tzlocal):
-        return [type(zone).__name__]
-    if isinstance(zone, tz.tzfile) and "zoneinfo/" in repr(zone):
-        return ["tzfile", repr(zone).rpartition("zoneinfo/")[2].rstrip("')")]
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
-        return ["named", name]
-    fixed = "tzoffset" if isinstance(zone, tz.tzoffset) else "fixed"
-    return [fixed, zone.utcoffset(None) if offset is None else offset, zone.tzname(None)]
-
-
-def _in_zone(naive: Any, parts: list[Any] | None) -> Any:
-    if parts is None:
         return naive
-    zones: dict[str, Callable[..., Any]] = {
-        "tzutc": tz.tzutc,
-        "tzlocal": tz.tzlocal,
-        "tzoffset": lambda offset, name: tz.tzoffset(name, offset),
-        "tzfile": lambda name: tz.gettz(_checked_zone(name)),
-        "named": _checked_zone,
-        "fixed": lambda offset, name: (
-            timezone(offset) if name in (None, str(timezone(offset))) else timezone(offset, name)
-        ),
-    }
-    return naive.tz_localize("UTC").tz_convert(zones[parts[0]](*parts[1:]))
-
-
-def _checked_zone(name: str) -> str:
-    """dateutil would take any path for a name."""
-    from zoneinfo import ZoneInfo
-
-    return ZoneInfo(name).key
-
-
-def _strings(cells: Any, storage: str, is_nullable: bool) -> Any:
-    if is_nullable:
-        dtype: Any = pd.StringDtype(storage)  # type: ignore[call-overload]
-    elif pd.__version__.startswith("2.2."):  # which knows the `str` dtype by another name
-        dtype = pd.api.types.pandas_dtype("string[pyarrow_numpy]")
-    else:
-        dtype = pd.StringDtype(storage, np.nan)  # type: ignore[call-overload]
-    if isinstance(cells, bytes):
-        return dtype.__from_arrow__(_from_arrow(cells))
-    return pd.array(cells, dtype=dtype)
+    # ZoneInfo checks the name, which pandas would also take as a path.
+    target = ZoneInfo(zone).key if isinstance(zone, str) else timezone(zone)
+    return naive.tz_localize("UTC").tz_convert(target)
 
 
 def _index(values: Any, name: Any, freq: str | None) -> Any:
@@ -166,12 +137,11 @@ def _frame(names: Any, index: Any, columns: list[Any], attrs: Any) -> Any:
     return frame
 
 
-_arrays: Any = pd.arrays
 BUILDERS: dict[str, Callable[..., Any]] = {
     "frame": _frame,
     "series": _series,
     "index": _index,
-    "range_index": lambda span, name: pd.RangeIndex.from_range(span, name),
+    "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "multi_index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "npy": lambda data: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False),
     "numpy": lambda dtype, value: np.asarray(value, None if "V" in dtype else dtype)[()],
@@ -182,8 +152,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "intervals": _arrays.IntervalArray.from_arrays,
     "sparse": lambda dense, fill: _arrays.SparseArray(dense, fill_value=fill, dtype=dense.dtype),
     "arrow": lambda data: _arrays.ArrowExtensionArray(_from_arrow(data)),
-    "strings": _strings,
-    "masked": lambda values, mask: getattr(_arrays, _MASKED[values.dtype.kind])(values, mask),
+    "nullable": lambda cells, dtype: _values(pd.Series(cells, dtype=dtype)),
     "timestamp": lambda utc, unit, zone: _in_zone(pd.Timestamp(np.datetime64(utc, unit)), zone),
     "duration": pd.Timedelta,
     "period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import reprlib
 import zlib
 from base64 import b64decode, b64encode
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -35,6 +37,7 @@ from stepframe._values.jsontext import mend
 
 FORMAT_VERSION = 1
 
+_SURROGATE = re.compile("[\ud800-\udfff]")  # which UTF-8 cannot carry
 _CELLS = [cell.name for cell in fields(Row) if cell.init]
 _CELL_TYPES: dict[str, Any] = {
     **dict.fromkeys(("turn", "step", "prompt_tokens", "completion_tokens"), int),
@@ -43,13 +46,13 @@ _CELL_TYPES: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
 class Printed:
-    """A result of which only the text is left. A `str` would reach the model without its quotes."""
+    """An object of which only the text is left. As a result, a `str` would lose its quotes."""
 
-    text: str
+    def __init__(self, text: str) -> None:
+        self.text = text
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.text
 
 
@@ -62,19 +65,16 @@ def check_version(version: int, where: str) -> None:
 
 
 def encode_row(row: Row) -> str:
-    cells = {name: getattr(row, name) for name in _CELLS if getattr(row, name) is not None}
-    for name in ("content", "response"):
-        if isinstance(cells.get(name), str):
-            cells[name] = str.__str__(cells[name])  # a subclass may print as something else
-    line = {name: encode_value(cell) for name, cell in cells.items()}
-    if row.extra and isinstance(line["extra"], str):  # one unreadable cell must not cost the rest
-        pairs = [[encode_value(name), encode_value(cell)] for name, cell in row.extra.items()]
-        line["extra"] = {"$": "dict", "v": pairs}
-    response = line.get("response")
-    is_text = isinstance(response, str) or (type(response) is dict and response.get("$") == "str")
-    if is_text and not isinstance(row.response, str):
-        line["response"] = {"$": "printed", "v": [response]}
+    line = {name: encode_value(cell) for name in _CELLS if (cell := getattr(row, name)) is not None}
+    if row.extra and _is_text(line["extra"]):  # one cell that cannot be kept must not cost the rest
+        line["extra"] = {"$": "dict", "v": [[*map(encode_value, p)] for p in row.extra.items()]}
+    if not isinstance(row.response, str) and _is_text(line.get("response")):
+        line["response"] = {"$": "printed", "v": [line["response"]]}
     return orjson.dumps(line).decode()
+
+
+def _is_text(encoded: Any) -> bool:
+    return type(encoded) is str or (type(encoded) is dict and encoded.get("$") == "str")
 
 
 def decode_row(text: str | bytes, where: str = "A stored row") -> Row:
@@ -101,6 +101,8 @@ def decode_line(text: str | bytes, where: str) -> dict[str, Any]:
 
 def encode_value(value: Any) -> Any:
     """Strict JSON values, for any value at all."""
+    if _is_json(value):
+        return value
     with suppress(Exception):
         encoded = _encode(value)
         orjson.dumps([[[[encoded]]]])  # it limits depth, and callers wrap what they get
@@ -131,9 +133,8 @@ def _encode(value: Any) -> Any:
         return value
     if type(value) is list:
         return [_encode(item) for item in value]
-    if type(value) is dict and all(type(key) is str and _is_json(key) for key in value):
-        if "$" not in value:
-            return {key: _encode(item) for key, item in value.items()}
+    if type(value) is dict and all(type(k) is str and k != "$" and _is_json(k) for k in value):
+        return {key: _encode(item) for key, item in value.items()}
     if tagged := _take_apart(value):
         return {"$": tagged[0], "v": [_encode(part) for part in tagged[1]]}
     return _encode(_stand_in(value))
@@ -142,17 +143,10 @@ def _encode(value: Any) -> Any:
 def _is_json(value: Any) -> bool:
     kind = type(value)
     if kind is str:
-        return bool(value.isascii() or _is_unicode(value))
+        return bool(value.isascii() or not _SURROGATE.search(value))
     if kind is int:
         return bool(-(2**63) <= value < 2**64)
     return math.isfinite(value) if kind is float else kind in SCALARS
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        return bool(text.encode())
-    except UnicodeEncodeError:
-        return False
 
 
 def _take_apart(value: Any) -> tuple[str, Any] | None:
@@ -173,11 +167,19 @@ def _stand_in(value: Any) -> Any:
     """For a value whose class a file may not name: one that the model sees the same way."""
     if is_figure(value):
         return draw(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # a subclass may print as something else
     if isinstance(value, Enum):
         return value.value
     if (named := fields_of(value)) is not None:
         return dict(named)
     return list(value) if isinstance(value, list | tuple) else plain(value, lambda media: media)
+
+
+def table_cell(value: Any) -> Any:
+    """A table shows the model each cell as it prints, so that is what stands in for one."""
+    kept = isinstance(value, str) or type(value) in (dict, list, tuple) or _keeps_type(value)
+    return value if kept else Printed(str(value))
 
 
 def _keeps_type(key: Any) -> bool:
@@ -217,7 +219,7 @@ def _image(mode: str, width: int, height: int, pixels: bytes, palette: Any, info
 
     image = Image.frombytes(mode, (width, height), zlib.decompress(pixels))
     if palette:
-        image.putpalette(palette[1], palette[0])
+        image.putpalette(bytes(palette[1]), palette[0])
     image.info = dict(info)
     return image
 
@@ -228,27 +230,16 @@ def _text(value: Any) -> list[str]:
 
 # By exact type: the tag, the value's parts, and the value from its parts.
 _KINDS: dict[type, tuple[str, Callable[[Any], Any], Callable[..., Any]]] = {
-    str: (
-        "str",
-        lambda text: [text.encode("unicode_escape").decode()],
-        lambda text: text.encode().decode("unicode_escape"),
-    ),
+    str: ("str", lambda text: [json.dumps(text)], json.loads),
     int: ("int", lambda number: [hex(number)], lambda text: int(text, 16)),
     float: ("float", _text, float),
     complex: ("complex", lambda number: [number.real, number.imag], complex),
     Decimal: ("decimal", _text, Decimal),
     Fraction: ("fraction", Fraction.as_integer_ratio, Fraction),
-    bytes: (
-        "bytes",
-        lambda data: [b64encode(data).decode()],
-        lambda text: b64decode(text, None, True),
-    ),
-    bytearray: ("bytearray", lambda data: [bytes(data)], lambda data: bytearray(memoryview(data))),
+    bytes: ("bytes", lambda data: [b64encode(data).decode()], partial(b64decode, validate=True)),
     tuple: ("tuple", list, lambda *items: items),
     set: ("set", list, lambda *items: set(items)),
     frozenset: ("frozenset", list, lambda *items: frozenset(items)),
-    deque: ("deque", lambda items: [list(items), items.maxlen], deque),
-    range: ("range", lambda span: [span.start, span.stop, span.step], range),
     dict: ("dict", _pairs, lambda *pairs: dict(pairs)),
     OrderedDict: ("ordered_dict", _pairs, lambda *pairs: OrderedDict(pairs)),
     Counter: ("counter", _pairs, lambda *pairs: Counter(dict(pairs))),
@@ -256,10 +247,11 @@ _KINDS: dict[type, tuple[str, Callable[[Any], Any], Callable[..., Any]]] = {
     time: ("time", _text, time.fromisoformat),
     datetime: ("datetime", _datetime_parts, _datetime),
     timedelta: ("timedelta", lambda span: [span.days, span.seconds, span.microseconds], timedelta),
+    Printed: ("printed", _text, Printed),
     UUID: ("uuid", _text, UUID),
     type(Path()): ("path", _text, Path),
 }
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{tag: build for tag, _, build in _KINDS.values()},
-    **{"image": _image, "printed": Printed, "json": json.loads},
+    **{"image": _image, "json": json.loads},
 }

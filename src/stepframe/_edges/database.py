@@ -93,7 +93,7 @@ class Postgres:
                 "percent-encode any @, / or % in the password."
             )
         patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": WAIT * 1000}
-        options = patience | given | {"client_encoding": "utf8"}
+        options: dict[str, Any] = patience | given | {"client_encoding": "utf8"}
         self.error: type[Exception] = psycopg.Error
         self.password: str = given.get("password", "")
         # Prepared statements would not survive a pooler such as PgBouncer.
@@ -115,7 +115,12 @@ class Database:
 
     def run(self, work: Callable[[Sql], T], write: bool = True) -> T:
         """Do `work` in one transaction."""
-        self._permits.get()
+        try:
+            self._permits.get(timeout=2 * WAIT)
+        except Empty:
+            raise HistoryError(
+                f"No connection to {self.dialect.name} came free. Try again."
+            ) from None
         # Collecting an agent stores its last edits, which would wait here for this transaction.
         if collecting := gc.isenabled():
             gc.disable()

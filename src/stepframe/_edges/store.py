@@ -68,9 +68,9 @@ class Store:
 
     def release(self) -> None:
         def work(sql: Sql) -> None:
-            ours = "WHERE name = ? AND holder = ?", self.session, self._holder
-            sql(f"DELETE FROM stepframe_sessions {ours[0]} AND state IS NULL", *ours[1:])
-            sql(f"UPDATE stepframe_sessions SET holder = NULL, held_until = 0 {ours[0]}", *ours[1:])
+            where, ours = "WHERE name = ? AND holder = ?", (self.session, self._holder)
+            sql(f"DELETE FROM stepframe_sessions {where} AND state IS NULL", *ours)
+            sql(f"UPDATE stepframe_sessions SET holder = NULL, held_until = 0 {where}", *ours)
 
         with self._lock:
             if self.is_held:
@@ -116,15 +116,13 @@ class Store:
         """Take or renew the hold, if the session is free and is as we last saw it."""
         name, known = self.session, self._revisions
         if _UNWRITTEN in known:
-            sql(
-                "INSERT INTO stepframe_sessions (name, revision) VALUES (?, ?) "
-                "ON CONFLICT DO NOTHING",
-                *(name, _UNWRITTEN),
-            )
+            insert = "INSERT INTO stepframe_sessions (name, revision) VALUES (?, ?)"
+            sql(f"{insert} ON CONFLICT DO NOTHING", name, _UNWRITTEN)
+        marks = ", ".join("?" * len(known))
         if sql(
             "UPDATE stepframe_sessions SET holder = ?, held_until = {now} + ?, "
-            "revision = coalesce(?, revision), state = coalesce(?, state) WHERE name = ? "
-            f"AND (holder = ? OR held_until < {{now}}) AND revision IN ({','.join('?' * len(known))})",
+            "revision = coalesce(?, revision), state = coalesce(?, state) "
+            f"WHERE name = ? AND (holder = ? OR held_until < {{now}}) AND revision IN ({marks})",
             *(self._holder, LEASE, revision, state, name, self._holder, *known),
         ).rowcount:
             return
