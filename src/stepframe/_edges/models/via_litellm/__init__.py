@@ -14,6 +14,7 @@ from stepframe._logic.profiles import profile_for
 from stepframe._values.errors import ModelError
 from stepframe._values.jsontext import Json
 from stepframe._values.model import Profile
+from stepframe.schema import tool_def_gen
 
 _GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
 _build_seconds: dict[str, float] = {}  # of each model's latest request
@@ -37,8 +38,7 @@ class LiteLLMModel:
         return errors.ambient_secrets()
 
     def profile(self, options: Json) -> Profile:
-        base = options.get("api_base") or options.get("base_url")
-        bare, provider = _resolve(self.name, options.get("custom_llm_provider"), base)
+        bare, provider = self._resolved(options)
         bare = bare.removeprefix("responses/")
         entry = table_entry(options.get("base_model", ""), f"{provider}/{bare}", self.name)
         if not entry and (row := table_entry(bare)):
@@ -70,6 +70,10 @@ class LiteLLMModel:
         finally:
             await chunks.aclose()
 
+    def _resolved(self, options: Json) -> tuple[str, str]:
+        base = options.get("api_base") or options.get("base_url")
+        return _resolve(self.name, options.get("custom_llm_provider"), base)
+
     def _timed_build(self, call: Json, provider: str) -> http.Post | None:
         began = time.thread_time()
         post = carried.build(call, provider)
@@ -78,23 +82,17 @@ class LiteLLMModel:
 
     def _call(self, request: Json) -> tuple[Json, str]:
         """The arguments of `litellm.completion`, and the provider."""
-        profile, name = self.profile(request), self.name
-        gpt = _GPT.fullmatch(name) if profile.provider == "openai" and profile.entry else None
+        name, (_, provider) = self.name, self._resolved(request)
+        gpt = _GPT.fullmatch(name) if provider == "openai" else None
         # From 5.6, tools need Responses. LiteLLM sees to that only on OpenAI's own host.
-        if gpt and (int(gpt[2]), int(gpt[3] or 0)) >= (5, 6):
+        if gpt and (int(gpt[2]), int(gpt[3] or 0)) >= (5, 6) and self.profile(request).entry:
             if "tools" in request and request.get("reasoning_effort") != "none":
                 name = f"openai/responses/{gpt[1]}"
         call = {"stream_options": {"include_usage": True}, **request}
         call.update(model=name, stream=True, max_retries=0)
-        if profile.provider == "bedrock" and "tools" not in call:
-            if any("tool_calls" in message for message in call["messages"]):
-                unused = {
-                    "name": "unused",
-                    "description": "Never call this.",
-                    "parameters": {"type": "object"},
-                }
-                call["tools"] = [{"type": "function", "function": unused}]  # it insists on one
-        return call, profile.provider
+        if provider == "bedrock" and any("tool_calls" in m for m in call["messages"]):
+            call.setdefault("tools", [tool_def_gen("unused", "Never call this.")])  # it insists
+        return call, provider
 
 
 def _is_short_text(messages: list[Json]) -> bool:

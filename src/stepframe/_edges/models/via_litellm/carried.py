@@ -1,7 +1,7 @@
 """LiteLLM builds the request, and our own HTTP carries it.
 
-`litellm.completion` gets a `client` that hands the request back unsent. So keys, routing and
-translation are LiteLLM's, while its stream wrapper, which is slow and loses much, is left out.
+`litellm.completion` gets a `client` or a `logger_fn` that hands the request back unsent. So keys,
+routing and translation are LiteLLM's, while its slow and lossy stream wrapper is left out.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ PROVIDERS = {
     *("openrouter", "xai", "cerebras", "perplexity", "dashscope", "zai", "moonshot"),
     *("together_ai", "fireworks_ai", "deepinfra", "hosted_vllm", "litellm_proxy"),
 }
+_LOGGED = ("anthropic", "gemini", "cohere", "cohere_chat")
 _WIRES: dict[str, type[Wire]] = {
     "/chat/completions": Wire,
     "/responses": ResponsesWire,
@@ -60,31 +61,15 @@ def build(call: Json, provider: str) -> Post | None:
     # The stock stream cannot read Cohere's events at all.
     if provider not in PROVIDERS or (_wants_stock(litellm, call) and not cohere):
         return None
-    # `logger_fn` is shown the same request. Cohere's route ignores `client`, and Gemini's builds
-    # a whole wrapper before it uses one.
-    logged = cohere or provider == "gemini"
-    taker = {"logger_fn": _take_logged} if logged else {"client": _client()}
     with loading.quiet():
-        try:
-            with closing(litellm.completion(**own_copy(call), **taker)) as wrapper:
-                next(wrapper)  # some routes send on the first read
-            raise ModelError("LiteLLM sent the request by itself. Report this fault.")
-        except _Built as built:
-            url, headers, body, streams = built.args
-        except Exception as error:
-            failure = as_model_error(error, call)
-            failure.sent = failure.retryable = False
-            url = None
-        if url is None:
-            raise failure
+        url, headers, body, streams = _unsent(litellm, call, provider)
         if url.startswith("/"):
             url, headers = _address(litellm, call, provider, url, headers)
     path = url.partition("?")[0]
-    wire = (
-        CohereWire if cohere else next((w for end, w in _WIRES.items() if path.endswith(end)), None)
-    )
-    if wire is ResponsesWire and isinstance(body, dict):
-        body["stream"] = streams = True  # LiteLLM does not stream a model that it does not know
+    wires = (wire for end, wire in _WIRES.items() if path.endswith(end))
+    wire = CohereWire if cohere else next(wires, None)
+    if wire in (ResponsesWire, AnthropicWire) and isinstance(body, dict):
+        body["stream"] = streams = True  # LiteLLM sets it later, or for known models only
     if wire is None or not streams:
         return None
     headers = {
@@ -98,6 +83,23 @@ def build(call: Json, provider: str) -> Post | None:
     body = encode(body) if isinstance(body, dict) else body
     data = body.encode() if isinstance(body, str) else body
     return Post(url, headers, data, wire(), call.get("timeout"))
+
+
+def _unsent(litellm: Any, call: Json, provider: str) -> tuple[Any, ...]:
+    # `logger_fn` is shown the same request, sooner. Cohere's route also ignores `client`.
+    taker: Json = {"logger_fn": _take_logged} if provider in _LOGGED else {"client": _client()}
+    if provider == "anthropic" and not any("output_config" in m for m in call["messages"]):
+        call = {"model_info": {"supports_per_turn_effort": False}, **call}  # moot; slow to look up
+    try:
+        with closing(litellm.completion(**own_copy(call) | taker)) as wrapper:
+            next(wrapper)  # some routes send on the first read
+        failure = ModelError("LiteLLM sent the request by itself. Report this fault.")
+    except _Built as built:
+        return built.args
+    except Exception as error:
+        failure = as_model_error(error, call)
+    failure.sent = failure.retryable = False
+    raise failure
 
 
 def own_copy(call: Json) -> Json:
