@@ -16,20 +16,20 @@ from printing import run, say, show
 from stepframe import Agent, ModelError
 
 # A 3B model is sensitive to every word here and in the tools: after a change, run --local --record.
-SYSTEM = """You manage the user's calendar by making tool calls. Today is 2024-05-23.
-Look at the calendar before you answer or book. Book only free hours.
-Keep answers to one sentence, with 24-hour times, and say only what was asked."""
+SYSTEM = (
+    "You are an expert in composing functions. You manage the user's calendar. "
+    "Today is 2024-05-23.\n"
+    "Make a tool call to list the day's events before you answer or book. Book only free hours."
+)
 QUESTIONS = [
     "How many meetings do I have today?",
-    "Book the first free hour after 9:00 today for a code review.",
-    "Book two more one-hour events today, both called Focus time, in my next free hours.",
-    "From memory, after those bookings, what is the first hour that is still free today?",
+    "Book a code review at the first free hour after 9 AM.",
+    "Book the next two free hours today for Focus time.",
+    "From memory, what is my next free hour today?",
 ]
+BOOKED = "with all the new start times, like this: I booked {} for you."
 MEETINGS = {8: "Team stand-up", 9: "Design review", 11: "Customer call", 12: "Budget meeting"}
 RECORDING = Path(__file__).with_name("calendar_recording.json")
-# A CPU can take minutes over a prompt before the first token comes.
-LOCAL = {"model": "openai/local", "api_key": "unused", "temperature": 0, "max_tokens": 250}
-LOCAL |= {"timeout": 600, "prices": {"input": 0, "output": 0}}
 Date = Annotated[str, "YYYY-MM-DD"]
 
 
@@ -41,29 +41,29 @@ class CalendarAssistant(Agent):
     def list_events(self, date: Date) -> dict:
         """List a day's events and its free hours."""
         day = self.day(date)
-        events = [event(day, hour) for hour in sorted(day)]
-        return {"count": len(events), "events": events, "free_hours": free_hours(day)}
+        events = [f"{day[hour]}, {hour:02}:00 to {hour + 1:02}:00" for hour in sorted(day)]
+        return {"events": events, "count": f"{len(events)} meetings", **availability(day)}
 
     def create_event(
         self,
         title: Annotated[str, "What the event is for"],
         date: Date,
-        start: Annotated[str, "HH:MM"],
+        start: Annotated[str, "HH:MM, one of the free hours"],
     ) -> dict:
         """Book a one-hour event. Refuses a time that is taken."""
         day = self.day(date)
         if start not in free_hours(day):
             raise ValueError(f"{start} is not free. Free hours: {', '.join(free_hours(day))}")
-        hour = int(start[:2])
-        day[hour] = title
-        return {"booked": event(day, hour), "free_hours": free_hours(day)}
+        day[int(start[:2])] = title
+        return {"booked": title, "start": start, **availability(day)}
 
     def day(self, date):
         return self.days.setdefault(datetime.date.fromisoformat(date), {})
 
 
-def event(day, hour):
-    return {"title": day[hour], "start": f"{hour:02}:00", "end": f"{hour + 1:02}:00"}
+def availability(day):
+    free = free_hours(day)
+    return {"free_hours": free, "first_free_hour": min(free, default=None)}
 
 
 def free_hours(day):
@@ -99,7 +99,15 @@ def model_settings(args, servers):
         say("This is a replay: the replies were recorded from SmolLM3-3B. The loop and tools run.")
         say("To go live, add --local (no key; a 6.2 GB download) or --model NAME.")
         url = servers.enter_context(recording.replay(RECORDING))
-    return {**LOCAL, "api_base": url}
+    return small_model(url)
+
+
+def small_model(url):
+    def remind(step):
+        booked = '"booked"' in step.messages[-1]["content"]
+        local_model.remind(step, BOOKED if booked else "like this: You have {} today.")
+
+    return {**local_model.SETTINGS, "api_base": url, "before_step": remind}
 
 
 def main():

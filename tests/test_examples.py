@@ -18,7 +18,7 @@ from calendar_assistant import QUESTIONS, CalendarAssistant
 from fake_provider import Call, Fail, Reply
 from PIL import Image
 
-from stepframe import ModelError
+from stepframe import Agent, ModelError
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TODAY = "2024-05-23"
@@ -57,8 +57,8 @@ def results(server):
 def check_calendar_run(printed):
     """What a right run of the four questions prints, whether it is live or replayed."""
     _, count, _, _, rest = printed.split("\n> ")
-    assert re.search(r"\b(4|four) meetings", count)
-    booked = re.findall(r'"booked": ?\{"title": ?"([^"]+)", ?"start": ?"([\d:]+)"', printed)
+    assert re.search(r'cites +"(4|four) meetings" \[\d+:\d+\] from list_events', count)
+    booked = re.findall(r'"booked":"([^"]+)","start":"([\d:]+)"', printed)
     assert [(title.lower(), start) for title, start in booked] == [
         ("code review", "10:00"),
         ("focus time", "13:00"),
@@ -92,7 +92,7 @@ def test_the_replay_gives_no_answer_that_was_recorded_for_something_else(example
 
 def test_the_replay_stops_when_a_tool_gives_another_result():
     with recording.replay(calendar_assistant.RECORDING) as url:
-        agent = CalendarAssistant(**calendar_assistant.LOCAL, api_base=url)
+        agent = CalendarAssistant(**calendar_assistant.small_model(url))
         agent.days.clear()
         with pytest.raises(ModelError, match="no reply to this"):
             agent.run(QUESTIONS[0])
@@ -110,6 +110,20 @@ def test_record_keeps_a_whole_run_and_only_a_whole_run(example, server, monkeypa
     with pytest.raises(SystemExit, match="Out of memory"):
         example("calendar_assistant", "--local", "--record", folder=tmp_path)
     assert example("calendar_assistant", folder=tmp_path).endswith(live)
+
+
+def test_the_small_model_is_reminded_after_its_newest_result_only(server, via):
+    def book(start):
+        return Reply(calls=[Call("create_event", {"title": "Gym", "date": TODAY, "start": start})])
+
+    server.script(book("09:00"), book("10:00"), '<src id="2">Gym</src> is at ten.')
+    settings = calendar_assistant.small_model(server.params("llamacpp")["api_base"])
+    (citation,) = via.run(CalendarAssistant(**settings), "Book the gym.").citations
+    assert "call again" in server.requests[1].results[0][1]
+    refusal, booking = results(server)
+    assert "call again" not in refusal
+    assert booking.startswith("Source 2:") and 'I booked <src id="2">' in booking
+    assert citation["sources"][0]["response"].endswith("}")
 
 
 def test_the_calendar_on_a_named_model_prints_plan_citation_and_cost(example, server):
@@ -251,3 +265,23 @@ def test_the_analyst_passes_tables_by_handle_plots_and_cites(example, server, tm
     with Image.open(tmp_path / "sales_chart.png") as saved:
         assert Image.open(io.BytesIO(sent)).size == saved.size
     assert '"North" [0:5] from summarise' in printed
+
+
+def test_a_chatbot_written_for_aiide_finds_its_deltas_history_and_usage(server, via):
+    """Its tool flag is in test_agent.py, and its `structured_outputs` in test_output.py."""
+
+    class Guide(Agent):
+        def __init__(self):
+            settings = server.params("openai", model="gpt-4o-mini-2024-07-18")
+            self.setup(system_message="Name colours.", temperature=0.5, **settings)
+
+    server.script("That is red.", "Still red.")
+    agent, swatch = Guide(), Image.new("RGB", (8, 8), "red")
+    via.chat(agent, user_message=swatch)
+    deltas = via.chat(agent, user_message=[swatch, "And this?"], stop_words=["END"])
+    texts = [(d["delta"], d["content"]) for d in deltas if d["type"] == "text"]
+    assert texts == [("Still", "Still"), (" red.", "Still red.")]
+    assert len(server.requests[1].images) == 2 and server.requests[1].body["stop"] == ["END"]
+    assert list(agent.messages.columns[:4]) == ["role", "content", "arguments", "response"]
+    assert list(agent.messages.iloc[-1, :4]) == ["assistant", "Still red.", None, None]
+    assert all(agent.usage[key] > 0 for key in ("prompt_tokens", "completion_tokens", "usd"))

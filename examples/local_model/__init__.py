@@ -1,9 +1,9 @@
 """A real tool-calling model on this computer, with no API key.
 
     with serve() as api_base:
-        agent = Agent(model="openai/local", api_base=api_base, api_key="unused")
+        agent = Agent(api_base=api_base, **SETTINGS)
 
-Importing this needs only the standard library; serving needs the `local` extra.
+Serving needs the `local` extra; importing this does not.
 """
 
 import os
@@ -12,10 +12,21 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from stepframe import Step
+
 from .errors import LocalModelError
 from .process import running_server
 
-__all__ = ["LocalModelError", "serve"]
+__all__ = ["SETTINGS", "LocalModelError", "remind", "serve"]
+
+SETTINGS = {
+    "model": "openai/local",
+    "api_key": "unused",
+    "temperature": 0,
+    "max_tokens": 250,
+    "timeout": 600,  # A CPU can take minutes over a prompt before the first token comes.
+    "prices": {"input": 0, "output": 0},
+}
 
 
 @contextmanager
@@ -36,6 +47,22 @@ def serve(gguf: str | os.PathLike[str] | None = None) -> Iterator[str]:
         model = Path(gguf).expanduser()
     with running_server(model) as address:
         yield f"{address}/v1"
+
+
+def remind(step: Step, form: str) -> None:
+    """For `before_step`: a 3B model gives up after an error, and forgets to cite its sources.
+
+    This says what to do after the newest result. In `form`, the answer's shape, `{}` is a marker.
+    """
+    last = step.messages[-1]
+    if last["role"] != "tool":
+        return
+    if last["content"].startswith("Error"):
+        last["content"] += "\nMake the tool call again, with corrected arguments."
+    else:
+        source = sum(message["role"] == "tool" for message in step.messages)
+        form = form.format(f'<src id="{source}">...</src>')
+        last["content"] += f"\nMake the next tool call, or answer in one sentence {form}"
 
 
 def _require(*modules: str) -> None:

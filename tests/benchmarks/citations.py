@@ -1,6 +1,6 @@
 """How often does the local model follow the citation markers?
 
-    python tests/benchmarks/citations.py [--api-base URL]
+    python tests/benchmarks/citations.py [--remind] [--api-base URL]
 
 Each question goes to a fresh agent. Keep them out of any tuning of the instruction.
 """
@@ -9,6 +9,7 @@ import argparse
 import re
 import sys
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,24 +18,34 @@ import pandas as pd
 from stepframe import Agent
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
-from calendar_assistant import LOCAL  # noqa: E402
-from local_model import serve  # noqa: E402
-from printing import say  # noqa: E402
+from local_model import SETTINGS, remind, serve
+from printing import say
 
-SYSTEM = "You help a shop's staff by making tool calls. Keep answers to one or two sentences."
+SYSTEM = (
+    "You are an expert in composing functions. You help a shop's staff. "
+    "Make a tool call to look up the facts before you answer. Keep answers to one sentence."
+)
 QUESTIONS = [  # each with the facts that a right answer holds
     ("Where is order 1042?", ["Rotterdam"]),
     ("Which carrier has order 1077?", ["PostNord"]),
     ("Where are orders 1042 and 1077 now?", ["Rotterdam", "Malmo"]),
     ("How many kettles are in stock?", ["37"]),
-    ("What does a toaster cost?", ["42"]),
+    ("What does a toaster cost?", [r"\b42"]),
     ("Which is cheaper, a kettle or a blender, and what does it cost?", ["kettle", "29"]),
-    ("Can I sell a blender today? Check the stock.", ["stock"]),
+    ("Can I sell a blender today? Check the stock.", ["out of stock|no |not |0"]),
     ("What is our policy on returns?", ["45 days"]),
     ("How long does our warranty policy cover a product?", ["three years"]),
     ("Under our shipping policy, when is delivery free?", ["60"]),
     ("Which branch had the highest sales last week?", ["Harbour"]),
     ("What were last week's sales at the Airport branch?", ["9,?100"]),
+    ("On which day does order 1042 arrive?", ["Friday"]),
+    ("Who is delivering order 1042?", ["DHL"]),
+    ("When will order 1077 be here?", ["Monday"]),
+    ("How many toasters do we have left?", [r"\b8\b|eight"]),
+    ("What is the price of a blender?", ["65"]),
+    ("Does our returns policy ask for any proof of purchase?", ["receipt"]),
+    ("What does our warranty policy leave out?", ["batteries"]),
+    ("Which branch sold the least last week?", ["Airport"]),
 ]
 MARKER = re.compile(r"</?\s*src|\bsrc\s+id", re.IGNORECASE)
 
@@ -68,9 +79,9 @@ def weekly_sales() -> pd.DataFrame:
     return pd.DataFrame({"branch": ["Centre", "Harbour", "Airport"], "eur": [12400, 15800, 9100]})
 
 
-def ask(question, facts, api_base):
+def ask(question, facts, **settings):
     tools = [track_order, look_up_product, read_policy, weekly_sales]
-    agent = Agent(SYSTEM, tools=tools, citations=True, api_base=api_base, **LOCAL)
+    agent = Agent(SYSTEM, tools=tools, citations=True, **SETTINGS | settings)
     deltas = list(agent.chat(question))
     answer = deltas[-1]["text"]
     streamed = "".join(delta["delta"] for delta in deltas if delta["type"] == "text")
@@ -94,9 +105,11 @@ def source_names(citation):
 def main():
     parser = argparse.ArgumentParser(description="Measure citations on the local model.")
     parser.add_argument("--api-base", help="a server that is already running")
-    api_base = parser.parse_args().api_base
-    with nullcontext(api_base) if api_base else serve() as url:
-        outcomes = pd.DataFrame(ask(question, facts, url) for question, facts in QUESTIONS)
+    parser.add_argument("--remind", action="store_true", help="ask again after the newest result")
+    args = parser.parse_args()
+    hooks = [partial(remind, form="like this: The answer is {}.")] if args.remind else []
+    with nullcontext(args.api_base) if args.api_base else serve() as url:
+        outcomes = pd.DataFrame(ask(*pair, api_base=url, before_step=hooks) for pair in QUESTIONS)
     say(f"\nOf {len(outcomes)} answers:\n{outcomes.sum().to_string()}")
 
 
