@@ -75,10 +75,8 @@ def test_kill_9_at_random_points(db, server, log, make):
             if delta["type"] == "tool_response":
                 assert delta["response"].removeprefix("wrote ") in finished
         in_store = set(Sessions(db).frame().arguments.dropna().str.get("line"))
-        for line, call in before.items():
-            assert line in in_store and (
-                call[0] not in ("ok", "interrupted") or calls[line] == call
-            )
+        assert set(before) <= in_store
+        assert all(line in finished for line, (status, _) in before.items() if status == "ok")
         assert not server.refused
     assert finished
     print(Counter(status for status, _ in calls.values()), len(lines), "lines written")

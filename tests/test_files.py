@@ -7,6 +7,7 @@ import io
 import json
 import os
 import random
+import re
 from collections import deque, namedtuple
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def path(tmp_path):
 def returning(value):
     agent = Agent(
         "Be brief.",
-        ScriptedModel(ToolCall("fetch", {}), "Done."),
+        ScriptedModel(ToolCall("fetch", {}, "c1"), "Done."),
         tools=[tool(name="fetch", description="Fetch.")(lambda: value)],
     )
     agent.run("Fetch it.")
@@ -274,6 +275,7 @@ DAMAGE = {
     "cell": (replacing(b'"turn":1', b'"turn":"1"'), "line 3, is damaged: 'turn'"),
     "citations": (replacing(b'"Done."', b'"Done.","citations":[1]'), "line 5, .*citations"),
     "tag": (replacing(b'"$":"bytes"', b'"$":"os.system"'), "line 4, is damaged"),
+    "image": (replacing(b'"RGB",5', b'"RGB",4'), "line 4, is damaged: .*size"),
     "parts": (replacing(b"AAAA", b"A!"), "line 4, is damaged"),
 }
 
@@ -281,7 +283,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_names_its_line_and_changes_nothing(damage, path):
     spoil, message = DAMAGE[damage]
-    returning(bytes(3)).save(path)
+    returning([bytes(3), IMAGES["RGB"]]).save(path)
     path.write_bytes(spoil(path.read_bytes()))
     agent = returning("mine")
     messages, usage = agent.to_openai(), agent.usage
@@ -292,7 +294,8 @@ def test_a_damaged_file_names_its_line_and_changes_nothing(damage, path):
 
 def test_any_wrong_byte_is_refused_or_leaves_a_usable_history(path):
     returning([TABLES["time index"], IMAGES["P"]]).save(path)
-    data, dice, refused = path.read_bytes(), random.Random(0), 0
+    data = re.sub(rb'"seconds":[^,]+', b'"seconds":1', path.read_bytes())
+    dice, refused = random.Random(0), 0
     for _ in range(300):
         at = dice.randrange(len(data))
         path.write_bytes(data[:at] + bytes([dice.choice(b'09az"[{,')]) + data[at + 1 :])

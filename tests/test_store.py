@@ -130,15 +130,25 @@ def test_edits_are_stored(db, via):
     assert stored(db) == ["when the agent goes", "Two.", "3", "Three."]
 
 
-def test_the_last_edit_is_stored_at_exit(db):
-    opened(db, "Hello.").run("Hi.")
+def run_and_exit(db, last_line):
     code = (
         "import sys, stepframe, stepframe.testing as t\n"
-        "agent = stepframe.Agent(model=t.ScriptedModel(), db=sys.argv[1], session='ticket')\n"
-        "agent.messages.loc[0, 'content'] = 'Edited.'"
+        "agent = stepframe.Agent(model=t.ScriptedModel('A b'), db=sys.argv[1], session='ticket')\n"
     )
-    done = subprocess.run([sys.executable, "-c", code, db], capture_output=True, text=True)
-    assert (done.returncode, done.stderr, stored(db)) == (0, "", ["Edited.", "Hello."])
+    command = [sys.executable, "-c", code + last_line, db]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_last_edit_is_stored_at_exit(db):
+    opened(db, "Hello.").run("Hi.")
+    run_and_exit(db, "agent.messages.loc[0, 'content'] = 'Edited.'")
+    assert stored(db) == ["Edited.", "Hello."]
+
+
+def test_a_suspended_turn_is_freed_at_exit(db):
+    run_and_exit(db, "next(deltas := agent.chat('Hi.'))")
+    assert opened(db, "Hello.").run().text == "Hello."
 
 
 def test_collecting_an_edited_agent_never_waits_for_its_own_thread(db):

@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import multiprocessing
 import os
+import re
 import signal
 import time
 from contextlib import contextmanager
+from functools import partial
 
 from stepframe import Agent, HistoryError, OpenAICompatible, ToolCall, tool
 from stepframe._edges import store
@@ -62,10 +64,11 @@ def each_delta(agent, message, is_async, report):
 
 def work_for_ever(pipe, db, session, log, params, is_async):
     store.LEASE = 0.1  # so that the next worker need not wait long
+    slow = partial(appender, log, lambda: time.sleep(0.005))  # so that kills land in tools too
     tools = [
-        appender(log),
-        appender(log, name="append_together", parallel=True),
-        appender(log, name="append_approved", needs_approval=True),
+        slow(),
+        slow(name="append_together", parallel=True),
+        slow(name="append_approved", needs_approval=True),
     ]
     model = OpenAICompatible("gpt-4o-mini", params["api_base"], params["api_key"])
     agent = Agent("Work.", model, tools=tools, db=db, session=session, max_steps=None)
@@ -76,7 +79,8 @@ def work_for_ever(pipe, db, session, log, params, is_async):
                 agent.approve(agent.pending[0])
                 each_delta(agent, None, is_async, lambda delta: pipe.send(dict(delta)))
         except HistoryError as error:
-            if "is busy" not in str(error):
+            # A commit that the last worker sent may land after it has died.
+            if not re.search("is busy|changed by another worker", str(error)):
                 raise
             time.sleep(0.02)
             return work_for_ever(pipe, db, session, log, params, is_async)

@@ -217,7 +217,9 @@ def _image_parts(image: Any) -> list[Any]:
 def _image(mode: str, width: int, height: int, pixels: bytes, palette: Any, info: Any) -> Any:
     from PIL import Image
 
-    image = Image.frombytes(mode, (width, height), zlib.decompress(pixels))
+    image = Image.frombytes(mode, (width, height), pixels := zlib.decompress(pixels))
+    if len(image.tobytes()) != len(pixels):  # Pillow ignores what is left over
+        raise ValueError("the image's size does not fit its pixels")
     if palette:
         image.putpalette(bytes(palette[1]), palette[0])
     image.info = dict(info)
