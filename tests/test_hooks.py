@@ -7,6 +7,7 @@ from conftest import of_type
 from fake_provider import Call, Reply
 
 from stepframe import Agent, CancelToolCall, LimitExceeded, ModelError, ToolCall, ToolResult
+from stepframe.context import keep_last
 from stepframe.testing import ScriptedModel
 
 both = pytest.mark.parametrize("route", ["openai", "direct"])
@@ -204,7 +205,14 @@ def test_before_step_edits_this_request_only(server, make, via, route):
     )
     assert (edited, later) == (("Edited", [], 0, "2", True), ("Own", ["clock"], None, None, False))
     assert server.requests[-1].calls[0][2] == {}
-    assert list(agent.messages["role"]) == ["system", "user", "tool", "assistant", "user", "assistant"]
+    assert list(agent.messages["role"]) == [
+        "system",
+        "user",
+        "tool",
+        "assistant",
+        "user",
+        "assistant",
+    ]
 
 
 def test_a_tool_that_before_step_removed_cannot_be_called(via):
@@ -328,3 +336,12 @@ def test_pausing_again_by_hand_does_not_run_or_ask(via):
     via.run(agent, "Go", execute_tools=False)
     assert via.run(agent, execute_tools=False).reason == "paused"
     assert (agent.paid, len(agent.model.requests)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("hooks", "fix"),
+    [({"before_call": lambda call: None}, "tool, call"), ({"before_step": keep_last}, r"last\(")],
+)
+def test_a_hook_that_takes_other_arguments_is_refused_at_once(hooks, fix):
+    with pytest.raises(TypeError, match=fix):
+        Agent(model=ScriptedModel(), **hooks)

@@ -118,3 +118,8 @@ def test_a_history_that_a_provider_would_refuse_fails(messages):
     assert list(model.stream({"messages": [USER, calls("a", "b"), result("a"), result("b")]}))
     with pytest.raises(AssertionError, match="refuse"):
         list(model.stream({"messages": messages}))
+
+
+def test_a_reply_may_be_a_function_of_the_request(via):
+    model = ScriptedModel(lambda request: request["messages"][-1]["content"].upper())
+    assert via.run(Agent(model=model), "echo").text == "ECHO"

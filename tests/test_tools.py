@@ -124,7 +124,9 @@ def test_a_bad_call_is_an_error_result_before_any_hook(server, make, via, route,
     assert deltas[-1]["text"] == "Sorry"
 
 
-@pytest.mark.parametrize(("extra", "status"), [({}, "error"), ({"additionalProperties": True}, "ok")])
+@pytest.mark.parametrize(
+    ("extra", "status"), [({}, "error"), ({"additionalProperties": True}, "ok")]
+)
 def test_an_undeclared_argument_needs_explicit_permission(via, extra, status):
     class Handwritten(Tool):
         def tool_def(self):
@@ -428,7 +430,10 @@ VALUES = {
     "enum": ({"c": Colour.RED}, {"c": "red"}),
     "containers": ({"t": (1, 2), "s": {3}, "r": range(2)}, {"t": [1, 2], "s": [3], "r": [0, 1]}),
     "views": ({"a": 1}.keys(), ["a"]),
-    "keys": ({1: "a", np.int64(2): "b", dt.date(2024, 5, 23): "c"}, {"1": "a", "2": "b", "2024-05-23": "c"}),
+    "keys": (
+        {1: "a", np.int64(2): "b", dt.date(2024, 5, 23): "c"},
+        {"1": "a", "2": "b", "2024-05-23": "c"},
+    ),
     "numpy scalars": ([np.int8(1), np.float32(0.5), np.bool_(True)], [1, 0.5, True]),
     "numpy array": (np.array([[1.0, np.nan]]).T, [[1.0], [None]]),
     "pandas gaps": ([pd.NA, pd.NaT, np.datetime64("NaT", "s")], [None] * 3),
@@ -490,3 +495,17 @@ def test_a_string_arrives_as_it_is(server, make, via):
     server.script(Reply(calls=[Call("give", {})]), "Done")
     via.run(make(tools=[_giver(text)]), "Go")
     assert server.requests[-1].results[0][1] == text
+
+
+def test_needs_approval_as_an_attribute_is_honoured(via):
+    class Refund(Tool):
+        needs_approval = True
+
+        def tool_def(self):
+            return tool_def_gen("refund")
+
+        def main(self):
+            pytest.fail("it ran unapproved")
+
+    agent = Agent(model=ScriptedModel(ToolCall("refund")), tools=[Refund()])
+    assert via.run(agent, "Refund me.").reason == "paused"

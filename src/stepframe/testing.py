@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
 from stepframe._logic.messages import text_of
@@ -23,21 +24,17 @@ _Reply = str | ToolCall | BaseException | Sequence[str | ToolCall | BaseExceptio
 class ScriptedModel:
     """A model that gives these replies in order, streamed through the real assembler.
 
-    A reply is text, a `ToolCall`, an exception to raise, or a list of these. `requests` holds
-    each request as a dict with `messages`, `tools` and the options. A history that a provider
-    would refuse, or a request after the last reply, is an `AssertionError`.
+    A reply is text, a `ToolCall`, an exception to raise, a list of these, or a function from the
+    request to one. `requests` holds each request as a dict with `messages`, `tools` and the
+    options. A history that a provider would refuse, or one request too many, is an
+    `AssertionError`.
     """
 
     name = "scripted"
 
-    def __init__(self, *replies: _Reply) -> None:
+    def __init__(self, *replies: _Reply | Callable[[Json], _Reply]) -> None:
         self.requests: list[Json] = []
-        self._replies: deque[Any] = deque(
-            reply if isinstance(reply, list | tuple) else [reply] for reply in replies
-        )
-        for part in (part for reply in self._replies for part in reply):
-            if not isinstance(part, str | ToolCall | BaseException):
-                raise TypeError(f"A reply is text, a ToolCall or an exception, not {part!r}.")
+        self._replies = deque(r if inspect.isroutine(r) else _parts(r) for r in replies)
 
     def profile(self, options: Json) -> Profile:
         """It accepts everything, so requests show what the agent asked for."""
@@ -51,8 +48,10 @@ class ScriptedModel:
             raise AssertionError(
                 f"ScriptedModel has no reply left for request {len(self.requests)}."
             )
-        size = 0
-        for index, part in enumerate(self._replies.popleft()):
+        reply, size = self._replies.popleft(), 0
+        for index, part in enumerate(
+            _parts(reply(self.requests[-1])) if callable(reply) else reply
+        ):
             if isinstance(part, BaseException):
                 raise part
             if isinstance(part, str):
@@ -75,6 +74,14 @@ class ScriptedModel:
         """`stream` for `achat`."""
         for chunk in self.stream(request):
             yield chunk
+
+
+def _parts(reply: Any) -> list[Any]:
+    parts = list(reply) if isinstance(reply, list | tuple) else [reply]
+    for part in parts:
+        if not isinstance(part, str | ToolCall | BaseException):
+            raise TypeError(f"A reply is text, a ToolCall or an exception, not {part!r}.")
+    return parts
 
 
 def _is_object(text: str) -> bool:

@@ -10,7 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import Any
+from typing import Any, NoReturn
 
 from stepframe._edges.crew import Crew, Event
 from stepframe._edges.side_loop import side_loop
@@ -260,6 +260,9 @@ class AsyncDeltas:
 
     def __init__(self, run: AsyncRun) -> None:
         self._run, self._deltas = run, run.deltas()
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("achat needs `async for`. For a plain loop, use chat.")
 
     def __aiter__(self) -> AsyncDeltas:
         return self

@@ -216,6 +216,8 @@ def _class_spec(item: Tool) -> ToolSpec | None:
         optional = {p.name for p in parameters.values() if p.default is not p.empty}
         schema["required"] = [field for field in schema["properties"] if field not in optional]
     options = {**item._tool_options, **getattr(item.main, "_tool_options", {})}
+    if getattr(item, "needs_approval", False):  # an easy slip, and a costly one to ignore
+        options["needs_approval"] = True
     options |= {"name": name, "description": function.get("description") or ""}
     return ToolSpec(input_schema=schema, implementation=item, function=item.main, **options)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,7 @@ _IGNORED = {  # what a hook might return in the belief that it has an effect
     "before_step": ((dict, list), "Assign to step.messages, step.tools or step.options"),
     "after_step": ((), ""),
 }
+_ARGUMENTS = {"before_call": ["tool", "call"], "after_call": ["tool", "call", "result"]}
 
 
 @dataclass
@@ -84,4 +86,15 @@ def checked_hooks(kind: str, given: Any) -> list[Hook]:
     hooks = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     if not all(map(callable, hooks)):
         raise TypeError(f"{kind} must be a function, or a list of functions.")
+    takes = _ARGUMENTS.get(kind, ["step"])
+    for hook in filter(inspect.isroutine, hooks):
+        try:
+            with suppress(ValueError):  # a built-in with no signature
+                inspect.signature(hook, follow_wrapped=False).bind(*takes)
+        except TypeError:
+            name = hook.__name__
+            raise TypeError(
+                f"{kind} is called with ({', '.join(takes)}), which {name} does not take. If it "
+                f"makes a hook, pass {name}(...)."
+            ) from None
     return hooks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import logging
 import os
 import sys
@@ -51,18 +52,25 @@ def load_in_background() -> None:
     def load() -> None:
         with suppress(Exception):  # the first request meets it again, and raises it
             litellm()
+        if builtins.__import__ is package_first:
+            builtins.__import__ = plain_import
+
+    def package_first(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        # Python locks `a.b` before `a`, which breaks a thread that imports it while we import `a`.
+        if not level and "." in name:
+            plain_import(name.partition(".")[0])
+        return plain_import(name, globals, locals, fromlist, level)
 
     if not _started:
-        _started = True
+        _started, plain_import = True, builtins.__import__
+        builtins.__import__ = package_first
         threading.Thread(target=load, name="stepframe-import", daemon=True).start()
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
-    return (
-        not _OURS.get()
-        or logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
-        and "LITELLM_LOG" in os.environ
-    )
+    return not _OURS.get() or "LITELLM_LOG" in os.environ
 
 
 @contextmanager
