@@ -174,7 +174,7 @@ def test_an_http_server_that_dies_gives_error_results():
         during.run("Go")
         asyncio.run(after.arun("Go"))
         for [(status, text)] in map(results, (during, after)):
-            assert status == "error" and "is lost" in text
+            assert status == "error" and "may have run" in text
 
 
 # Validation, hooks and approvals
@@ -372,7 +372,7 @@ def test_a_stdio_server_that_dies_gives_error_results(via):
     with MCPServer(bare()) as source:
         for arguments in ({"die": True}, {}):
             status, said = call(via, source, "echo", **arguments)
-            assert status == "error" and "is lost" in said
+            assert status == "error" and "may have run" in said
 
 
 def test_closing_in_any_order_from_any_thread_leaves_no_process(tmp_path, via):

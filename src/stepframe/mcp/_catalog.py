@@ -49,11 +49,12 @@ class Catalog:
         self._selection, self._call = selection, call
         self._listed: Json = {}
         self._malformed: dict[str, str] = {}
+        self._version = ""
         self._lock = asyncio.Lock()  # so that an older list never replaces a newer one
 
     async def refresh(self, client: mcp.Client) -> None:
         async with self._lock:
-            self._malformed = {}
+            self._malformed, self._version = {}, client.protocol_version
             pages = [await client.list_tools()]
             while cursor := pages[-1].next_cursor:
                 if any(page.next_cursor == cursor for page in pages[:-1]):
@@ -85,20 +86,18 @@ class Catalog:
                 return f"{option} names {unknown}, but the server's tools are {list(self._listed)}."
         return None
 
-    async def sift(self, message: Any, send: Any) -> Any:
+    def sift(self, page: Json) -> None:
         """The SDK would refuse a whole page of tools for one that is malformed."""
-        page = await send(message)
-        if message.method != "tools/list":
-            return page
-        sound, version = [], message.context.protocol_version
-        for item in page["tools"]:
-            try:
-                validate_server_result(message.method, version, {**page, "tools": [item]})
-                sound.append(item)
-            except ValidationError as error:
-                fault = error.errors()[0]
-                if fault["loc"][0] != "tools":
-                    raise
+        if self._version and isinstance(page.get("tools"), list) and "content" not in page:
+            page["tools"] = [item for item in page["tools"] if not self._leaves_out(item, page)]
+
+    def _leaves_out(self, item: Any, page: Json) -> bool:
+        try:
+            validate_server_result("tools/list", self._version, {**page, "tools": [item]})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            if fault["loc"][:1] == ("tools",) and isinstance(item, dict):
                 place = ".".join(map(str, fault["loc"][2:]))
                 self._malformed[str(item.get("name"))] = f"{place}: {fault['msg']}"
-        return {**page, "tools": sound}
+                return True
+        return False

@@ -23,6 +23,7 @@ from stepframe._values.jsontext import Json
 from stepframe.mcp._catalog import Catalog
 from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._results import output_of
+from stepframe.mcp._transport import edited
 
 log = logging.getLogger("stepframe")
 
@@ -76,10 +77,8 @@ class Connection:
                 stale.set()
 
         async with AsyncExitStack() as stack:
-            transport = await self._endpoint.transport(stack)
-            client = mcp.Client(
-                transport, message_handler=on_message, middleware=[self.catalog.sift]
-            )
+            transport = edited(await self._endpoint.transport(stack), self.catalog.sift)
+            client = mcp.Client(transport, message_handler=on_message, cache=None)
             await self.catalog.refresh(await stack.enter_async_context(client))
             if problem := self.catalog.misspelling():
                 return self.ready.set_exception(ValueError(problem))
@@ -103,12 +102,11 @@ class Connection:
     async def _call(self, client: mcp.Client, name: str, arguments: Json) -> Any:
         try:
             result = await client.call_tool(name, arguments)
-        except mcp.ConnectionClosedError:
-            raise self._endpoint.error(
-                f"The connection to the MCP server {self._endpoint} is lost. The call may have run."
-            ) from None
         except Exception as error:
-            raise self._endpoint.error(cause(error)) from None
+            problem = cause(error)
+            if getattr(error, "code", None) == mcp.types.CONNECTION_CLOSED:
+                problem = f"No result from {self._endpoint}: {problem}. The call may have run."
+            raise self._endpoint.error(problem) from None
         if _may_change(client):  # the notice of a change can come after the next request has gone
             await self._refresh(client, 2)
         output = output_of(result)

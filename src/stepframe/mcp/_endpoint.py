@@ -10,12 +10,12 @@ from contextlib import AsyncExitStack
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from stepframe import StepframeError
 from stepframe._logic.failures import secrets_in
+from stepframe.mcp._transport import SteadyClient
 
 _MAX_EVENT_BYTES = 64_000_000  # the SDK's 1 MB is less than one screenshot
 
@@ -46,7 +46,7 @@ class Endpoint:
         self._command, self._env = [os.fspath(part) for part in command or ()], dict(env or {})
         self._url, self._headers = url, dict(headers or {})
         self._cwd = os.fspath(cwd) if cwd else None
-        self._status = ""
+        self._http: SteadyClient | None = None
 
     def __str__(self) -> str:
         """Without arguments or the rest of a URL, which can hold a key."""
@@ -60,24 +60,18 @@ class Endpoint:
             )
             return mcp.stdio_client(process, sys.__stderr__)  # type: ignore[arg-type]
 
-        async def note(response: httpx2.Response) -> None:  # the SDK's errors omit the status
-            self._status = f" (HTTP {response.status_code})" if response.is_error else ""
-
-        self._status = ""
-        http = httpx2.AsyncClient(
-            headers=self._headers, timeout=None, event_hooks={"response": [note]}
-        )
+        self._http = SteadyClient(headers=self._headers, timeout=None)
         return streamable_http_client(
             self._url,
-            http_client=await stack.enter_async_context(http),
+            http_client=await stack.enter_async_context(self._http),
             max_sse_event_size=_MAX_EVENT_BYTES,
-            keep_open_on_network_error=True,
         )
 
     def cannot_open(self, failure: Exception) -> MCPServerError:
         fix = "url and headers" if self._url else "the command and what it wrote to stderr"
         fix = f"{fix}, or raise connect_timeout" if type(failure) is TimeoutError else fix
-        problem = f"Cannot open the MCP server {self}: {cause(failure)}{self._status}"
+        status = self._http.status if self._http else ""
+        problem = f"Cannot open the MCP server {self}: {cause(failure)}{status}"
         return self.error(f"{problem}. Check {fix}.")
 
     def error(self, text: str) -> MCPServerError:
@@ -91,6 +85,4 @@ def cause(error: BaseException) -> str:
     """The error beneath the SDK's groups and wrappers."""
     while inner := getattr(error, "exceptions", None):
         error = inner[0]
-    if isinstance(error, mcp.ConnectionClosedError):
-        error = error.__cause__ or error
     return str(error).rstrip(".") or type(error).__name__

@@ -1,0 +1,54 @@
+"""Layers under the SDK, so that one network error or one malformed tool does not end a client."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.types import CONNECTION_CLOSED
+
+
+class SteadyClient(httpx2.AsyncClient):
+    """Answers a network error with an MCP error, which fails one request and no more."""
+
+    status = ""  # of the last reply, if an error: the SDK's errors omit it
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        self.status = ""
+        try:
+            response = await super().send(request, **options)
+        except httpx2.RequestError as failure:
+            error = {"code": CONNECTION_CLOSED, "message": str(failure) or type(failure).__name__}
+            body = {"jsonrpc": "2.0", "id": None, "error": error}
+            return httpx2.Response(502, json=body, request=request)
+        self.status = f" (HTTP {response.status_code})" if response.is_error else ""
+        return response
+
+
+@asynccontextmanager
+async def edited(transport: Any, edit: Callable[[Any], None]) -> AsyncIterator[tuple[Any, Any]]:
+    """A transport on which `edit` sees each result before the SDK validates it."""
+    async with transport as (incoming, outgoing):
+        yield _Edited(incoming, edit), outgoing
+
+
+class _Edited:
+    def __init__(self, stream: Any, edit: Callable[[Any], None]) -> None:
+        self._stream, self._edit = stream, edit
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        async for item in self._stream:
+            if result := getattr(getattr(item, "message", None), "result", None):
+                self._edit(result)
+            yield item
+
+    async def __aenter__(self) -> _Edited:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stream.aclose()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
