@@ -66,7 +66,9 @@ def _encode(image: Any) -> str:
     if not image.width or not image.height:
         raise ValueError("The image has no pixels.")
     image = _as_rgb(image)
-    image.thumbnail((MAX_SIDE, MAX_SIDE))
+    if (scale := MAX_SIDE / max(image.size)) < 1:  # thumbnail() can round a thin side to nothing
+        size = [max(round(side * scale), 1) for side in image.size]
+        image = image.resize(size, reducing_gap=2)
     image.info.clear()  # metadata can hold a location, and a stale colour profile
     # Lossless for drawings and small images; photographs would be huge and slow as PNG.
     lossless = image.width * image.height * 3 < MAX_PNG_BYTES or image.getcolors(8192)

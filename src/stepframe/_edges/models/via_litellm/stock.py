@@ -22,6 +22,7 @@ _HIDDEN_REASONS = {
     **dict.fromkeys(("OTHER", "ERROR", "error"), "error"),
     "pause_turn": "pause_turn",
 }
+_EVENT_PARSERS = ("_read_chunk", "_process_chunk")  # from LiteLLM 1.116, and before it
 
 
 def stream(call: Json, known_wire: bool) -> Generator[Json, None, None]:
@@ -90,9 +91,9 @@ class _Reader:
         self.wrapper, source = wrapper, wrapper.completion_stream
         wrapper.raise_on_model_repetition = lambda: None  # equal chunks can be valid output
         bridged: Any = getattr(source, "streaming_response", None)
-        if hasattr(bridged, "_process_chunk"):
+        if parser := next((name for name in _EVENT_PARSERS if hasattr(bridged, name)), None):
             self.response = bridged.response
-            self._overhear(bridged, "_process_chunk", ResponsesWire, _event_in)
+            self._overhear(bridged, parser, ResponsesWire, _event_in)
         elif self.known_wire and hasattr(source, "chunk_parser"):
             self._overhear(source, "chunk_parser", Wire, copied)
         elif self.known_wire and type(source).__module__.startswith("openai"):
