@@ -14,7 +14,17 @@ PACKAGE = Path(stepframe.__file__).parent
 MODULES = ("schema", "testing", "context", "sessions", "mcp", "tracing", "display")
 LAYERS = [{"_values", "schema"}, {"_logic"}, {"_loop"}, {"_edges"}, {"_agent", "_arguments"}]
 IO = {"asyncio", "threading", "socket", "sqlite3", "litellm", "urllib3", "aiohttp", "pandas"}
-HEAVY = {"pandas", "numpy", "litellm", "PIL", "jsonschema", "pydantic", "asyncio", "aiohttp", "tqdm"}
+HEAVY = {
+    "pandas",
+    "numpy",
+    "litellm",
+    "PIL",
+    "jsonschema",
+    "pydantic",
+    "asyncio",
+    "aiohttp",
+    "tqdm",
+}
 
 
 def imports(path):
@@ -49,7 +59,9 @@ def test_imports_point_only_upward():
 
 def test_importing_loads_nothing_heavy():
     code = "import sys, stepframe, stepframe.schema, stepframe.testing; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert "stepframe" in loaded.stdout.split()
     assert not HEAVY & set(loaded.stdout.split())
 

@@ -1,7 +1,6 @@
 """Prompt caching, against a server that simulates Anthropic's rules and prices."""
 
 import pytest
-
 from conftest import ROUTES
 from fake_provider import Call, Reply
 
@@ -28,7 +27,9 @@ def test_twenty_steps_cost_three_times_less(server, make, via, model):
     for caching in (False, True):
         server.reset()
         server.script(*steps(20))
-        agent = make("anthropic", model, system_message=PREFIX, tools=[lookup], prompt_caching=caching)
+        agent = make(
+            "anthropic", model, system_message=PREFIX, tools=[lookup], prompt_caching=caching
+        )
         costs[caching] = via.run(agent, "Go.").usage["usd"]
         assert all(bool(markers(request)) == caching for request in server.requests)
     assert costs[False] / costs[True] >= 3
@@ -64,10 +65,14 @@ def test_the_users_markers_count_towards_the_four(server, make, theirs):
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_request_starts_with_the_one_before(server, make, route):
     server.script(*steps(4), "Again.")
-    agent = make(route, system_message="Be brief.", tools=[lookup], prompt_caching=False, citations=True)
+    agent = make(
+        route, system_message="Be brief.", tools=[lookup], prompt_caching=False, citations=True
+    )
     agent.run("Go.")
     agent.messages.loc[0, "note"] = "reading and annotating the frame changes nothing"
     agent.run("More.")
     for earlier, later in zip(server.requests, server.requests[1:], strict=False):
         key = next(key for key in ("messages", "input", "contents") if key in earlier.body)
-        assert repr({**later.body, key: later.body[key][: len(earlier.body[key])]}) == repr(earlier.body)
+        assert repr({**later.body, key: later.body[key][: len(earlier.body[key])]}) == repr(
+            earlier.body
+        )

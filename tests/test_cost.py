@@ -82,6 +82,8 @@ def test_rates_follow_the_clock():
 def test_the_bundled_table_reads_the_same_without_litellm(sample):
     for name, entry in sample[::5]:
         if bundled := prices._bundled(name):
-            assert "alias_of" in bundled or price(COUNTS["long"], bundled) == price(COUNTS["long"], entry)
+            assert "alias_of" in bundled or price(COUNTS["long"], bundled) == price(
+                COUNTS["long"], entry
+            )
     assert prices._bundled("gpt-4o-mini")["input_cost_per_token"] == 1.5e-07
     assert prices.table_entry("gpt-9") == {}

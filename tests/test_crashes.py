@@ -20,7 +20,7 @@ from stores import Proxy, db, full_disk, only_postgres  # noqa: F401
 from workers import appender, receive, worker
 
 from stepframe import Agent, HistoryError, ToolCall
-from stepframe._edges import store
+from stepframe._edges.storage import store
 from stepframe.sessions import Sessions
 from stepframe.testing import ScriptedModel
 

@@ -7,7 +7,6 @@ import types
 from pathlib import Path
 
 import pytest
-
 from fake_provider import Call, Reply
 
 ROOT = Path(__file__).parents[1]
@@ -36,7 +35,9 @@ def obliging(request):
     body, called = request.body, {name for _, name, _ in request.calls}
     for tool in (tool.get("function", tool) for tool in body.get("tools", ())):
         if tool["name"] not in called | {"read_result"}:
-            return Reply("Let me see.", calls=[Call(tool["name"], example_of(tool["parameters"], request))])
+            return Reply(
+                "Let me see.", calls=[Call(tool["name"], example_of(tool["parameters"], request))]
+            )
     shape = body.get("response_format", {}).get("json_schema") or body.get("text", {}).get("format")
     return json.dumps(example_of(shape["schema"], request)) if shape else "Here you are."
 

@@ -21,7 +21,7 @@ from samples import DAYS, EVERYTHING, IMAGES, TABLES, assert_same, assert_same_h
 from stores import full_disk, mode_of
 
 from stepframe import Agent, HistoryError, ToolCall, tool
-from stepframe._edges import array_codec, codec
+from stepframe._edges.storage import array_codec, codec
 from stepframe.testing import ScriptedModel
 
 DATA = Path(__file__).parent / "data"
@@ -267,6 +267,10 @@ DAMAGE = {
     "newer": (replacing(b'"stepframe":1', b'"stepframe":2,"x":{"$":"?"}'), "line 1, .* Upgrade"),
     "no count": (replacing(b'"rows"', b'"wors"'), "line 1, is damaged"),
     "state": (replacing(b'"usage"', b'"usgae"'), "line 1, is damaged"),
+    "open call": (
+        replacing(b'"open":{}', b'"open":{"a":{"raw":"","schema":null,"shown":"[1]"}}'),
+        "line 1, .*not an object",
+    ),
     "cut in a line": (lambda data: data[:-9], "line 5, is damaged"),
     "cut at a line": (lambda data: b"\n".join(data.splitlines()[:3]), "line 3, ends the file"),
     "after a blank": (replacing(b'{"role":"user"', b'\n\n{role:"user"'), "line 5, is damaged"),

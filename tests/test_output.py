@@ -126,7 +126,9 @@ def test_a_fenced_answer_needs_no_repair(via):
 
 
 def test_a_partial_string_grows(via):
-    deltas = via.chat(Agent(model=ScriptedModel('{"a": "one two", "b": [1]}')), "Hi", json_mode=True)
+    deltas = via.chat(
+        Agent(model=ScriptedModel('{"a": "one two", "b": [1]}')), "Hi", json_mode=True
+    )
     assert [delta["partial"] for delta in deltas[:-1]] == [
         {},
         {"a": "one"},

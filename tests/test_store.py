@@ -19,7 +19,7 @@ from samples import EVERYTHING, IMAGES, assert_same_history
 from stores import db, locked, mode_of, only_sqlite, query  # noqa: F401
 
 from stepframe import Agent, HistoryError, ModelError, ToolCall, tool
-from stepframe._edges import database, store
+from stepframe._edges.storage import database, store
 from stepframe.sessions import Sessions
 from stepframe.testing import ScriptedModel
 

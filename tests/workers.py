@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from functools import partial
 
 from stepframe import Agent, HistoryError, OpenAICompatible, ToolCall, tool
-from stepframe._edges import store
+from stepframe._edges.storage import store
 from stepframe.testing import ScriptedModel
 
 CONTEXT = multiprocessing.get_context("forkserver")  # so that a worker starts in milliseconds
 CONTEXT.set_forkserver_preload(
-    ["stepframe._edges.store", "stepframe._edges.models.direct", "stepframe.testing"]
+    ["stepframe._edges.storage.store", "stepframe._edges.models.direct", "stepframe.testing"]
     + ["aiohttp", "docstring_parser", "jsonschema", "psycopg", "pydantic.main", "urllib3"]
 )
 

@@ -119,7 +119,7 @@ class Agent:
         if earlier := vars(self).get("_stepframe"):
             earlier.close()
         if db is not None and session is not None:
-            from stepframe._edges.store import Store
+            from stepframe._edges.storage.store import Store
 
             conversation.resume(Store(db, session))
         vars(self)["_stepframe"] = conversation
@@ -267,7 +267,7 @@ class Agent:
 
     def save(self, path: Path) -> None:
         """Write the history, usage and open calls to a JSON Lines file, atomically."""
-        from stepframe._edges.files import write_file
+        from stepframe._edges.storage.files import write_file
 
         conversation = _of(self)
         conversation.history.read_back()
@@ -275,7 +275,7 @@ class Agent:
 
     def load(self, path: Path) -> None:
         """Take up a conversation that `save` wrote. A damaged file changes nothing."""
-        from stepframe._edges.files import read_file
+        from stepframe._edges.storage.files import read_file
 
         _of(self).load(*read_file(path))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from stepframe._edges.database import Sql, Sqlite, database_at
-from stepframe._edges.store import busy, checked_name, read_sessions
+from stepframe._edges.storage.database import Sql, Sqlite, database_at
+from stepframe._edges.storage.store import busy, checked_name, read_sessions
 from stepframe._values.errors import HistoryError
 
 if TYPE_CHECKING:

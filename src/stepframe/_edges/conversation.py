@@ -26,7 +26,7 @@ from stepframe._values.usage import Ledger
 
 if TYPE_CHECKING:
     from stepframe._edges.frame import FrameView
-    from stepframe._edges.store import Store
+    from stepframe._edges.storage.store import Store
 
 R = TypeVar("R", bound=Run)
 
@@ -245,9 +245,10 @@ class Conversation:
 
     def __del__(self) -> None:
         """An edit in place gives no signal, so the last one is stored when the agent goes."""
-        if self.store and self._view:
+        if self.store:
             try:
-                self._view.revive(self.history)
+                if self._view:
+                    self._view.revive(self.history)
                 self.close()
             except Exception:
                 logging.getLogger("stepframe").exception("The last edits were not stored")

@@ -20,7 +20,7 @@ from typing import Any, Protocol
 from stepframe._logic.rows import MAY_HAVE_RUN, OPEN, Row
 from stepframe._values.calls import Status
 from stepframe._values.errors import HistoryError
-from stepframe._values.jsontext import Json
+from stepframe._values.jsontext import Json, parse
 from stepframe._values.usage import Usage
 
 
@@ -160,6 +160,8 @@ class History:
     def restore(self, rows: list[Row], state: Json) -> None:
         """Become what `state()` described."""
         calls = {call_id: OpenCall(**call) for call_id, call in state["open"].items()}
+        if not all(isinstance(parse(call.shown or "{}"), dict) for call in calls.values()):
+            raise ValueError("a call's arguments are not an object")
         self.open = {
             call_id: call for call_id, call in calls.items() if call.key not in self.started
         }

@@ -15,7 +15,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from stepframe._agent import Agent, Path, _of
-from stepframe._edges.store import Store
+from stepframe._edges.storage.store import Store
 from stepframe._logic.images import data_url
 from stepframe._logic.output import Output
 from stepframe._logic.plain import json_text

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from stepframe._edges.codec import (
+from stepframe._edges.storage.codec import (
     FORMAT_VERSION,
     check_version,
     decode_line,

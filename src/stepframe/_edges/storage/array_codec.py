@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from stepframe._edges.codec import table_cell
+from stepframe._edges.storage.codec import table_cell
 
 _arrays: Any = pd.arrays
 _NULLABLE = (_arrays.BooleanArray, _arrays.IntegerArray, _arrays.FloatingArray)

@@ -19,8 +19,8 @@ from contextlib import suppress
 
 import orjson
 
-from stepframe._edges.codec import decode_line, decode_row, encode_row, encode_value
-from stepframe._edges.database import Database, Sql, database_at
+from stepframe._edges.storage.codec import decode_line, decode_row, encode_row, encode_value
+from stepframe._edges.storage.database import Database, Sql, database_at
 from stepframe._logic.rows import Row
 from stepframe._values.errors import HistoryError
 from stepframe._values.jsontext import Json, mend

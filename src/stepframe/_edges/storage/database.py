@@ -19,7 +19,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from stepframe._edges.codec import FORMAT_VERSION, check_version
+from stepframe._edges.storage.codec import FORMAT_VERSION, check_version
 from stepframe._values.errors import HistoryError
 
 T = TypeVar("T")

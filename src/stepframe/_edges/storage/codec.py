@@ -123,7 +123,7 @@ def decode_value(value: Any) -> Any:
     tag, parts = value["$"], decode_value(value["v"])
     if tag in _BUILDERS:
         return _BUILDERS[tag](*parts)
-    from stepframe._edges.array_codec import BUILDERS
+    from stepframe._edges.storage.array_codec import BUILDERS
 
     return BUILDERS[tag](*parts)
 
@@ -157,7 +157,7 @@ def _take_apart(value: Any) -> tuple[str, Any] | None:
     if is_image(value):
         return "image", _image_parts(upright(value))
     if is_table(value) or type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
-        from stepframe._edges.array_codec import take_apart
+        from stepframe._edges.storage.array_codec import take_apart
 
         return take_apart(value)
     return None

@@ -1,0 +1,1 @@
+"""Saved files and the session store, which share one format."""
