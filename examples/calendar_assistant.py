@@ -27,6 +27,11 @@ QUESTIONS = [
     "Book the next two free hours today for Focus time.",
     "From memory, what is my next free hour today?",
 ]
+WORKED_EXAMPLE = (  # for the 3B model alone
+    "\n\nEach tool result starts with its source number. In your final answer, wrap every fact "
+    "that you took from a tool result in a src tag with that number, like this: It is "
+    '<src id="1">18 degrees</src> in Oslo. For several sources write id="1,2".'
+)
 BOOKED = "with all the new start times, like this: I booked {} for you."
 MEETINGS = {8: "Team stand-up", 9: "Design review", 11: "Customer call", 12: "Budget meeting"}
 RECORDING = Path(__file__).with_name("calendar_recording.json")
@@ -104,6 +109,7 @@ def model_settings(args, servers):
 
 def small_model(url):
     def remind(step):
+        step.messages[0]["content"] += WORKED_EXAMPLE
         booked = '"booked"' in step.messages[-1]["content"]
         local_model.remind(step, BOOKED if booked else "like this: You have {} today.")
 

@@ -1,6 +1,6 @@
 """How often does the local model follow the citation markers?
 
-    python tests/benchmarks/citations.py [--force-call] [--remind] [--api-base URL]
+    python tests/benchmarks/citations.py [--off | --remind] [--api-base URL]
 
 Each question goes to a fresh agent. Keep them out of any tuning of the instruction.
 """
@@ -47,8 +47,6 @@ QUESTIONS = [  # each with the facts that a right answer holds
     ("What does our warranty policy leave out?", ["batteries"]),
     ("Which branch sold the least last week?", ["Airport"]),
 ]
-# Once a call is required, this server repeats it until something stops it.
-FORCED = {"tool_choice": "required", "stop_words": ["</tool_call>"]}
 MARKER = re.compile(r"</?\s*src|\bsrc\s+id", re.IGNORECASE)
 
 
@@ -81,10 +79,10 @@ def weekly_sales() -> pd.DataFrame:
     return pd.DataFrame({"branch": ["Centre", "Harbour", "Airport"], "eur": [12400, 15800, 9100]})
 
 
-def ask(question, facts, force_call, **settings):
+def ask(question, facts, **settings):
     tools = [track_order, look_up_product, read_policy, weekly_sales]
-    agent = Agent(SYSTEM, tools=tools, citations=True, **SETTINGS | settings)
-    deltas = list(agent.chat(question, **FORCED if force_call else {}))
+    agent = Agent(SYSTEM, tools=tools, **SETTINGS | settings)
+    deltas = list(agent.chat(question))
     answer = deltas[-1]["text"]
     streamed = "".join(delta["delta"] for delta in deltas if delta["type"] == "text")
     cited = [delta for delta in deltas if delta["type"] == "citation"]
@@ -107,13 +105,14 @@ def source_names(citation):
 def main():
     parser = argparse.ArgumentParser(description="Measure citations on the local model.")
     parser.add_argument("--api-base", help="a server that is already running")
-    parser.add_argument("--force-call", action="store_true", help="require a call in step one")
+    parser.add_argument("--off", action="store_true", help="the baseline, with no citations")
     parser.add_argument("--remind", action="store_true", help="ask again after the newest result")
     args = parser.parse_args()
     hooks = [partial(remind, form="like this: The answer is {}.")] if args.remind else []
     with nullcontext(args.api_base) if args.api_base else serve() as url:
         outcomes = pd.DataFrame(
-            ask(*pair, args.force_call, api_base=url, before_step=hooks) for pair in QUESTIONS
+            ask(*pair, citations=not args.off, api_base=url, before_step=hooks)
+            for pair in QUESTIONS
         )
     say(f"\nOf {len(outcomes)} answers:\n{outcomes.sum().to_string()}")
 

@@ -6,11 +6,9 @@ import re
 
 Span = tuple[int, int, list[str]]  # start, end, and the names of its sources
 
-INSTRUCTION = (
-    "Each tool result starts with its source number. In your final answer, wrap every fact that "
-    'you took from a tool result in a src tag with that number, like this: It is <src id="1">18 '
-    'degrees</src> in Oslo. For several sources write id="1,2".'
-)
+# Keep it short, with no sample answer: shown one, a small model skips its tools and makes up
+# facts. After a change, run tests/benchmarks/citations.py.
+INSTRUCTION = 'Cite tool results by wrapping the words that they support in <src id="N">...</src>.'
 
 _MARK = re.compile(r"""`+|~{3,}|\n|</src>|<src\s{1,3}id\s?=\s?["']?([\w ,]{0,60})["']?\s?(/?)>""")
 # The end of a piece that the next one could complete into a mark.

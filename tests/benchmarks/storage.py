@@ -1,4 +1,4 @@
-"""What files and the store cost: `python tests/measure_store.py [postgresql://...]`."""
+"""What files and the store cost: `python tests/benchmarks/storage.py [postgresql://...]`."""
 
 import os
 import statistics
