@@ -92,6 +92,7 @@ ANSWERS = {
     "one source twice": ('<src id="2,2">a</src>', "a", [("a", W)]),
     "empty": ('a<src id="1"></src>b', "ab", []),
     "single or no quotes": ("<src id='1'>a</src> <src id=2>b</src>", "a b", [("a", E), ("b", W)]),
+    "a further attribute": ('<src id="1" data-ref="b 2">a</src>', "a", [("a", E)]),
     "a name for an id": ('<src id="events">a</src>', "a", []),
     "across lines": ('<src id="1">a\nb</src>', "a\nb", [("a\nb", E)]),
     "around code": ('<src id="1">`ls`</src> it', "`ls` it", [("`ls`", E)]),

@@ -10,10 +10,14 @@ Span = tuple[int, int, list[str]]  # start, end, and the names of its sources
 # facts. After a change, run tests/benchmarks/citations.py.
 INSTRUCTION = 'Cite tool results by wrapping the words that they support in <src id="N">...</src>.'
 
-_MARK = re.compile(r"""`+|~{3,}|\n|</src>|<src\s{1,3}id\s?=\s?["']?([\w ,]{0,60})["']?\s?(/?)>""")
+_INSIDE = r"""\s[\w\s,="'/-]{0,75}"""  # of an opening tag, where a model may invent attributes
+_MARK = re.compile(
+    rf"`+|~{{3,}}|\n|</src>|<src(?={_INSIDE}>)"
+    r"""\s{1,3}id\s?=\s?["']?([\w ,]{0,60})["']?(?:\s[\w-]+=[^>]*?)?\s?(/?)>"""
+)
 # The end of a piece that the next one could complete into a mark.
 _UNFINISHED = re.compile(
-    r"""(?:`{1,20}|~{1,20}|<(?:/(?:s(?:rc?)?)?|s(?:r(?:c(?:\s[\w\s,="'/]{0,75})?)?)?)?)\Z"""
+    rf"(?:`{{1,20}}|~{{1,20}}|<(?:/(?:s(?:rc?)?)?|s(?:r(?:c(?:{_INSIDE})?)?)?)?)\Z"
 )
 _CODE_REACH = 300  # how far inline code may go on after a tag in it
 
