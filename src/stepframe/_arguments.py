@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from stepframe._edges.conversation import Conversation
-from stepframe._edges.models.via_litellm import LiteLLMModel
 from stepframe._logic.options import checked_options
 from stepframe._logic.tools import checked_tools, current_specs
 from stepframe._loop.calls import find_tool
@@ -56,6 +55,8 @@ def checked_routes(model: Any, prices: Any, fallbacks: Any) -> list[Route]:
 
 def _checked_model(model: Any) -> Any:
     if isinstance(model, str) and model.strip():
+        from stepframe._edges.models.via_litellm import LiteLLMModel
+
         return LiteLLMModel(model.strip())
     if not (hasattr(model, "name") and (hasattr(model, "stream") or hasattr(model, "astream"))):
         raise TypeError(

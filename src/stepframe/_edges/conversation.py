@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,7 @@ from stepframe._loop.turn import Hook, Settings, Turn, Wishes
 from stepframe._values.calls import ToolCall
 from stepframe._values.errors import HistoryError, UnknownPrice
 from stepframe._values.jsontext import Json, parse
+from stepframe._values.logs import log
 from stepframe._values.usage import Ledger
 
 if TYPE_CHECKING:
@@ -251,7 +251,7 @@ class Conversation:
                     self._view.revive(self.history)
                 self.close()
             except Exception:
-                logging.getLogger("stepframe").exception("The last edits were not stored")
+                log().exception("The last edits were not stored")
 
     @contextmanager
     def _editing(self, close_turn: bool, during_turn: bool = False) -> Iterator[None]:

@@ -6,7 +6,6 @@ same from step to step, which prompt caches and signed reasoning both need.
 
 from __future__ import annotations
 
-import hashlib
 import re
 from itertools import takewhile
 from typing import Any
@@ -97,6 +96,8 @@ class Repair:
         pattern = _MISTRAL_ID if self.profile.dialect == "mistral" else _ID
         lenient = own and self.profile.dialect in ("openai", "cohere") and len(given) <= 40
         while given in self._ids or not (lenient or pattern.fullmatch(given)):
+            import hashlib
+
             given = hashlib.sha256(encode(given)).hexdigest()[:9]
         self._ids.add(given)
         return given

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-
 from stepframe._logic.messages import text_of
 from stepframe._values.jsontext import Json, clone, encode
 from stepframe._values.model import Profile
@@ -16,6 +14,8 @@ def replay(messages: list[Json], tools: list[Json], profile: Profile) -> str | N
     """
     prefix = None
     if profile.binds_reasoning:  # LiteLLM adds a tool of its own where there are calls but no tools
+        import hashlib
+
         prefix = hashlib.sha256(encode(tools or any("tool_calls" in m for m in messages)))
     used_tools = bool(tools)
     for message in messages:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -92,6 +91,8 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
 
 
 def _backoff(failures: int, hint: float | None) -> float:
+    import random
+
     wait = min(FIRST_WAIT * 2.0 ** min(failures - 1, 30), LONGEST_WAIT)
     return wait * random.uniform(0.75, 1) if hint is None else hint
 

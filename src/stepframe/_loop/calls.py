@@ -6,7 +6,6 @@ failure of a call becomes a result for the model; a hook's failure stops the tur
 
 from __future__ import annotations
 
-import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,10 +28,9 @@ from stepframe._values.calls import Status, ToolCall, ToolResult
 from stepframe._values.deltas import Carrier
 from stepframe._values.errors import CancelToolCall, HistoryError, PauseToolCall
 from stepframe._values.jsontext import Json
+from stepframe._values.logs import log
 from stepframe._values.usage import Ledger
 
-log = logging.getLogger("stepframe")
-log.addHandler(logging.NullHandler())
 WITHHELD = "The tool ran, but its result was withheld. Do not call it again for the same purpose."
 
 
@@ -222,7 +220,7 @@ def _settle(turn: Turn, running: Running, job: Job) -> Steps[None]:
     elif isinstance(job.error, CancelToolCall):
         result.status, result.output = "cancelled", f"Cancelled: {job.error}"
     elif job.error is not None:
-        log.error("The tool %s failed", spec.name, exc_info=job.error)
+        log().error("The tool %s failed", spec.name, exc_info=job.error)
         result.status, result.output = "error", f"Error: {type(job.error).__name__}: {job.error}"
     running.hooked = True
     try:
@@ -250,7 +248,7 @@ def _keep(turn: Turn, running: Running, result: ToolResult) -> None:
         row = replace(old, response=snapshot(result.output), status=result.status, **cells)
         row.shown(turn.history.limit)
     except Exception as error:
-        log.exception("The result of %s cannot be shown", result.name)
+        log().exception("The result of %s cannot be shown", result.name)
         result.output = f"Error: the tool ran, but its result cannot be shown ({error!r:.200})."
         result.status = "error"
         row = replace(old, response=result.output, status="error", **cells)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from stepframe._values.errors import (
     RateLimitError,
     UnknownPrice,
 )
+from stepframe._values.logs import log
 from stepframe._values.usage import Ledger
 from stepframe.batch._pace import NotStarted, Pace, RowPacer
 
@@ -38,7 +38,7 @@ class Outcome:
 
 
 def failed(error: BaseException) -> Outcome:
-    logging.getLogger("stepframe").debug("A row of the batch failed", exc_info=error)
+    log().debug("A row of the batch failed", exc_info=error)
     return Outcome("error", f"{type(error).__name__}: {error}")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +14,9 @@ from pydantic import ValidationError
 
 from stepframe import Tool, tool
 from stepframe._values.jsontext import Json
+from stepframe._values.logs import log
 from stepframe.mcp._tool import RemoteTool, alias_of
 
-log = logging.getLogger("stepframe")
 Choice = bool | Collection[str] | Callable[[str], bool]
 
 
@@ -76,7 +75,7 @@ class Catalog:
                 except Exception as error:
                     skipped[name] = str(error).partition("\n")[0]
         for name in skipped.keys() - self.skipped.keys():
-            log.warning("The MCP tool %r is left out: %r", name, skipped[name])
+            log().warning("The MCP tool %r is left out: %r", name, skipped[name])
         self._listed, self.tools, self.skipped = listed, tools, skipped
 
     def misspelling(self) -> str | None:

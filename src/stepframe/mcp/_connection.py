@@ -7,7 +7,6 @@ thread and event loop of its own, and any thread or loop may use it or close it,
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
 import threading
 from concurrent.futures import Future
@@ -20,12 +19,11 @@ from mcp.client.subscriptions import ListenNotSupportedError
 
 from stepframe._logic.plain import json_text
 from stepframe._values.jsontext import Json
+from stepframe._values.logs import log
 from stepframe.mcp._catalog import Catalog
 from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._results import output_of
 from stepframe.mcp._transport import edited
-
-log = logging.getLogger("stepframe")
 
 
 class Connection:
@@ -97,7 +95,7 @@ class Connection:
                 await self.catalog.refresh(client)
         except Exception as error:
             problem = f"{self._endpoint} keeps its old tools: {cause(error)}"
-            log.warning("%r", self._endpoint.error(problem))
+            log().warning("%r", self._endpoint.error(problem))
 
     async def _call(self, client: mcp.Client, name: str, arguments: Json) -> Any:
         try:
@@ -127,7 +125,7 @@ async def _listen(client: mcp.Client, stale: asyncio.Event) -> None:
         except ListenNotSupportedError:
             return
         except Exception as error:
-            log.debug("An MCP subscription was lost: %s", type(error).__name__)
+            log().debug("An MCP subscription was lost: %s", type(error).__name__)
         await anyio.sleep(5)
 
 

@@ -10,7 +10,6 @@ Rules:
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 import weakref
@@ -24,11 +23,10 @@ from stepframe._edges.storage.database import Database, Sql, database_at
 from stepframe._logic.rows import Row
 from stepframe._values.errors import HistoryError
 from stepframe._values.jsontext import Json, mend
+from stepframe._values.logs import log
 
 LEASE = 12.0  # seconds; renewed four times as often
 _UNWRITTEN = ""  # the revision of a session that has only been held
-
-log = logging.getLogger("stepframe")
 
 
 class Store:
@@ -77,7 +75,7 @@ class Store:
                 try:
                     self._database.run(work)
                 except HistoryError as error:  # no reason to fail a turn that is stored whole
-                    log.warning("The hold on %r is left to lapse. %s", self.session, error)
+                    log().warning("The hold on %r is left to lapse. %s", self.session, error)
                 finally:
                     self._stop()
 
@@ -208,4 +206,4 @@ def _renew(database: Database, rested: threading.Event) -> None:
         try:
             database.run(work)
         except HistoryError as error:  # the turn's next write reports it, if it lasts
-            log.warning("A session's hold could not be renewed. %s", error)
+            log().warning("A session's hold could not be renewed. %s", error)

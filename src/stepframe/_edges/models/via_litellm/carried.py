@@ -12,7 +12,6 @@ from contextlib import closing
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
-from urllib.parse import urlencode
 
 from stepframe._edges.models.http import Post
 from stepframe._edges.models.via_litellm import loading
@@ -136,6 +135,8 @@ def _is_providers_host(url: str, call: Json) -> bool:
 
 @cache
 def _client() -> Any:
+    from urllib.parse import urlencode
+
     from litellm.llms.custom_httpx.http_handler import HTTPHandler
 
     class Taker(HTTPHandler):  # type: ignore[misc]
