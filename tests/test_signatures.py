@@ -6,7 +6,7 @@ import dataclasses
 import datetime as dt
 import enum
 import functools
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal  # noqa: F401 (named in a string)
 
 import pandas as pd
 import pydantic
