@@ -12,7 +12,13 @@ import stepframe
 
 PACKAGE = Path(stepframe.__file__).parent
 MODULES = ("schema", "testing", "context", "sessions", "mcp", "tracing", "display")
-LAYERS = [{"_values", "schema"}, {"_logic"}, {"_loop"}, {"_edges"}, {"_agent", "_arguments"}]
+LAYERS = [
+    {"_values", "schema"},
+    {"_logic"},
+    {"_loop"},
+    {"_edges"},
+    {"_agent", "_arguments", "_turns"},
+]
 IO = {"asyncio", "threading", "socket", "sqlite3", "litellm", "urllib3", "aiohttp", "pandas"}
 HEAVY = {
     "pandas",

@@ -1,28 +1,15 @@
-"""`Agent`: the public face of a conversation."""
+"""`Agent`: the public face of a conversation. The machinery is imported when one is built."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from stepframe._arguments import checked_number, checked_routes, given_wishes, settled_wishes
-from stepframe._edges.conversation import Conversation
-from stepframe._edges.drivers import AsyncDeltas, AsyncRun, SyncRun
-from stepframe._edges.sub_agent import sub_agent_tool
-from stepframe._logic.history import History
-from stepframe._logic.messages import to_messages
 from stepframe._logic.options import checked_options
-from stepframe._logic.output import checked_output
-from stepframe._logic.repair import Repair
-from stepframe._logic.rows import Row
-from stepframe._logic.shown import user_content
 from stepframe._logic.tools import AnyTool, ToolSpec, checked_tools
-from stepframe._loop.hooks import Step, checked_hooks
-from stepframe._loop.loop import run_by_hand, run_turn
-from stepframe._loop.turn import HOOKS, Hook, Hooks, Settings, Wishes
+from stepframe._loop.hooks import HOOKS, Hooks, Step, checked_hooks
 from stepframe._values.calls import Result, ToolCall, ToolResult
 from stepframe._values.deltas import Delta
 from stepframe._values.jsontext import Json
@@ -31,6 +18,8 @@ from stepframe._values.usage import Ledger, Usage
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from stepframe._edges.conversation import Conversation
 
 Tools = Iterable[AnyTool] | None
 JsonMode = bool | Json | type[Any] | None
@@ -93,6 +82,12 @@ class Agent:
             db: A SQLite path or a `postgresql://` URL that stores `session` as it goes.
             options: LiteLLM parameters such as `api_key` or `temperature`, as are `params`.
         """
+        from stepframe._arguments import checked_number, checked_routes
+        from stepframe._edges.conversation import Conversation
+        from stepframe._logic.history import History
+        from stepframe._logic.rows import Row
+        from stepframe._loop.turn import Settings
+
         if not isinstance(system_message, str | None):
             raise TypeError(f"system_message must be text, not {type(system_message).__name__}.")
         if (db is None) != (session is None):
@@ -148,9 +143,11 @@ class Agent:
             execute_tools: False ends the turn `paused`, with the calls in `pending`.
             options: LiteLLM parameters for this turn.
         """
+        from stepframe._turns import start
+
         given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
-        run: SyncRun = _start(self, SyncRun, True, user_message, *given, execute_tools, options)
-        return run.deltas()
+        run = start(self, "sync", True, user_message, *given, execute_tools, options)
+        return cast(Generator[Delta, None, None], run.deltas())
 
     def achat(
         self,
@@ -166,8 +163,11 @@ class Agent:
         options: Json | None = None,
     ) -> AsyncGenerator[Delta, None]:
         """`chat` for `async for`. Plain tools run in threads, so the event loop is not blocked."""
+        from stepframe._edges.drivers import AsyncDeltas
+        from stepframe._turns import start
+
         given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
-        run = _start(self, AsyncRun, True, user_message, *given, execute_tools, options)
+        run = start(self, "async", True, user_message, *given, execute_tools, options)
         return cast(AsyncGenerator[Delta, None], AsyncDeltas(run))
 
     def run(self, user_message: Any = None, **arguments: Any) -> Result:
@@ -175,13 +175,17 @@ class Agent:
 
         An answer that was cut off or refused is an `OutputError`.
         """
-        for delta in _start(self, SyncRun, False, user_message, **arguments).deltas():
+        from stepframe._turns import start
+
+        for delta in start(self, "sync", False, user_message, **arguments).deltas():
             last = delta
         return cast(Result, last.value)
 
     async def arun(self, user_message: Any = None, **arguments: Any) -> Result:
         """`run` for `await`."""
-        async for delta in _start(self, AsyncRun, False, user_message, **arguments).deltas():
+        from stepframe._turns import start
+
+        async for delta in start(self, "async", False, user_message, **arguments).deltas():
             last = delta
         return cast(Result, last.value)
 
@@ -221,6 +225,8 @@ class Agent:
 
     @max_usd.setter
     def max_usd(self, usd: float | None) -> None:
+        from stepframe._arguments import checked_number
+
         _of(self).ledger.max_usd = checked_number("max_usd", usd, 0, whole=False, none=True)
 
     @property
@@ -240,8 +246,10 @@ class Agent:
         self, *, before_call: Hooks = None, after_call: Hooks = None
     ) -> list[ToolResult]:
         """Run the `pending` calls, up to any that needs approval. `chat()` then carries on."""
+        from stepframe._turns import start_by_hand
+
         results: list[ToolResult] = []
-        for _ in _start_by_hand(self, SyncRun, results, before_call, after_call).deltas():
+        for _ in start_by_hand(self, "sync", results, before_call, after_call).deltas():
             pass
         return results
 
@@ -249,17 +257,25 @@ class Agent:
         self, *, before_call: Hooks = None, after_call: Hooks = None
     ) -> list[ToolResult]:
         """`execute_tool_calls` for `await`."""
+        from stepframe._turns import start_by_hand
+
         results: list[ToolResult] = []
-        async for _ in _start_by_hand(self, AsyncRun, results, before_call, after_call).deltas():
+        async for _ in start_by_hand(self, "async", results, before_call, after_call).deltas():
             pass
         return results
 
     def as_tool(self, name: str, description: str) -> ToolSpec:
         """This agent as a tool that takes one string. Each call starts a fresh conversation."""
-        return sub_agent_tool(name, description, self, partial(_of, self), partial(_hooks, self))
+        from stepframe._edges.sub_agent import sub_agent_tool
+        from stepframe._turns import hooks_of
+
+        return sub_agent_tool(name, description, self, partial(_of, self), partial(hooks_of, self))
 
     def to_openai(self) -> list[Json]:
         """The history as OpenAI-style messages, which can be assigned to `messages`."""
+        from stepframe._logic.messages import to_messages
+        from stepframe._logic.repair import Repair
+
         history = _of(self).history
         history.read_back()
         messages = Repair(to_messages(history.rows, history.limit), Profile("")).messages
@@ -290,71 +306,6 @@ class Agent:
 def _of(agent: Agent) -> Conversation:
     """The state has one attribute of its own, so that a subclass is free to use any other."""
     try:
-        return cast(Conversation, vars(agent)["_stepframe"])
+        return cast("Conversation", vars(agent)["_stepframe"])
     except KeyError:
         raise TypeError(f"Call self.setup(...) in {type(agent).__name__}.__init__ first.") from None
-
-
-def _hooks(agent: Agent, *extra: dict[str, list[Hook]]) -> dict[str, list[Hook]]:
-    """The overridden method, then the hooks given to `setup`, then those given for the turn."""
-    chains = {}
-    for kind in HOOKS:
-        method = getattr(agent, kind)
-        own = None if getattr(method, "__func__", None) is getattr(Agent, kind) else method
-        given = (
-            hook for hooks in (_of(agent).settings.hooks, *extra) for hook in hooks.get(kind, ())
-        )
-        chains[kind] = [*checked_hooks(kind, own), *given]
-    return chains
-
-
-def _start(
-    agent: Agent,
-    driver: Any,
-    live: bool,
-    message: Any,
-    /,
-    tools: Any = None,
-    json_mode: Any = False,
-    tool_choice: Any = "auto",
-    stop_words: Any = None,
-    before_call: Any = None,
-    after_call: Any = None,
-    execute_tools: bool = True,
-    options: Any = None,
-    **unknown: Any,
-) -> Any:
-    for name in unknown:
-        raise TypeError(
-            f"run() has no argument {name!r}. LiteLLM parameters go in options={{...}}."
-        )
-    conversation = _of(agent)
-    content = None if message is None else user_content(message)
-    output = None
-    if json_mode is not False and json_mode is not None:
-        output = checked_output(agent.structured_outputs() if json_mode is True else json_mode)
-    hooks = {"before_call": before_call, "after_call": after_call}
-    given = given_wishes(tools, output, tool_choice, stop_words, options, **hooks)
-
-    def plan() -> tuple[Wishes, dict[str, list[Hook]]]:
-        wishes = settled_wishes(conversation, given, resuming=content is None)
-        return wishes, _hooks(agent, wishes.hooks)
-
-    return conversation.start(driver, run_turn, plan, content, live=live, execute=execute_tools)
-
-
-def _start_by_hand(
-    agent: Agent, driver: Any, results: list[ToolResult], before: Any, after: Any
-) -> Any:
-    conversation = _of(agent)
-    given = given_wishes(None, None, "auto", None, None, before_call=before, after_call=after)
-
-    def plan() -> tuple[Wishes, dict[str, list[Hook]]]:
-        # These hooks add to the turn's own, unless they take the place of those that a load lost.
-        lost = conversation.wishes.lost.get("hooks", ())
-        found = {kind: chain for kind, chain in given.hooks.items() if kind in lost}
-        added = {kind: chain for kind, chain in given.hooks.items() if kind not in lost}
-        wishes = settled_wishes(conversation, replace(given, hooks=found), resuming=True)
-        return wishes, _hooks(agent, wishes.hooks, added)
-
-    return conversation.start(driver, partial(run_by_hand, results=results), plan, live=False)

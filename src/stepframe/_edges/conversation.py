@@ -17,7 +17,8 @@ from stepframe._logic.rows import Row, check_shown
 from stepframe._loop import effects
 from stepframe._loop import turn as turns
 from stepframe._loop.effects import Steps
-from stepframe._loop.turn import Hook, Settings, Turn, Wishes
+from stepframe._loop.hooks import Hook
+from stepframe._loop.turn import Settings, Turn, Wishes
 from stepframe._values.calls import ToolCall
 from stepframe._values.errors import HistoryError, UnknownPrice
 from stepframe._values.jsontext import Json, parse

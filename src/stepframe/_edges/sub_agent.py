@@ -13,8 +13,9 @@ from stepframe._logic.handles import Scope
 from stepframe._logic.history import History
 from stepframe._logic.shown import user_content
 from stepframe._logic.tools import ToolSpec
+from stepframe._loop.hooks import Hook
 from stepframe._loop.loop import run_turn
-from stepframe._loop.turn import Hook, Wishes
+from stepframe._loop.turn import Wishes
 from stepframe._values.errors import StepframeError
 from stepframe._values.usage import Ledger
 from stepframe.schema import Str, tool_def_gen

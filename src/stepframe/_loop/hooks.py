@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +12,13 @@ from stepframe._logic.shown import user_content
 from stepframe._logic.tools import ToolSpec
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
-from stepframe._loop.turn import Hook
 from stepframe._values.calls import ToolCall
 from stepframe._values.jsontext import Json
 from stepframe._values.usage import Usage, no_usage
 
+Hook = Callable[..., Any]
+Hooks = Hook | Sequence[Hook] | None
+HOOKS = ("before_call", "after_call", "before_step", "after_step")
 _IGNORED = {  # what a hook might return in the belief that it has an effect
     "before_call": ((dict, str), "Edit call.arguments, or raise CancelToolCall(why)"),
     "after_call": ((str, dict, list), "Assign it to result.output"),

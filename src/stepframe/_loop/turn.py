@@ -14,14 +14,11 @@ from stepframe._logic.plain import plain
 from stepframe._logic.tools import ToolSpec
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
+from stepframe._loop.hooks import Hook
 from stepframe._values.errors import ModelError
 from stepframe._values.jsontext import Json
 from stepframe._values.model import Model
 from stepframe._values.usage import Ledger
-
-Hook = Callable[..., Any]
-Hooks = Hook | Sequence[Hook] | None
-HOOKS = ("before_call", "after_call", "before_step", "after_step")
 
 
 @dataclass
