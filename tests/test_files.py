@@ -124,7 +124,9 @@ def test_other_kinds_of_time_zone_keep_their_local_times(zone, path):
     try:
         times = pd.Series(DAYS.tz_localize(zone))
     except AttributeError:
-        pytest.skip("pandas 2.2 cannot use the zones of a newer dateutil")
+        if not pd.__version__.startswith("2."):
+            raise
+        pytest.skip("pandas 2.2 cannot use the zones of dateutil 3")
     returning(times).save(path)
     assert list(map(str, loaded(path).messages.response[2])) == list(map(str, times))
 
