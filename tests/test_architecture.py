@@ -19,7 +19,7 @@ LAYERS = [
     {"_edges"},
     {"_agent", "_arguments", "_turns"},
 ]
-IO = {"asyncio", "threading", "socket", "sqlite3", "litellm", "urllib3", "aiohttp", "pandas"}
+IO = {"asyncio", "threading", "socket", "sqlite3", "litellm", "urllib3", "aiohttp"}
 HEAVY = {
     "pandas",
     "numpy",

@@ -77,7 +77,10 @@ def test_the_calendar_answer_on_every_provider(route, server, make, via):
     assert "08:00" in str(source["response"])
 
     assert via.run(agent, "Thanks").citations == []
-    assert server.requests[0].system.startswith("Be brief.") and "<src" in server.requests[0].system
+    assert [request.system for request in server.requests] == ["Be brief."] * 3
+    assert b"src" not in server.requests[0].raw and "<src" in str(server.requests[1].results)
+    assert server.requests[2].results == server.requests[1].results
+    assert citation["by"] == "model"
     assert list(agent.messages.content[[0, 3]]) == ["Be brief.", CLEAN]
     assert spans(agent.messages.citations[3]) == [("four meetings", ["events"])]
 

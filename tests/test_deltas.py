@@ -35,7 +35,7 @@ def test_each_type_has_its_keys_and_is_json(server, make, via):
         "tool_progress": {"id", "name", "progress"},
         "tool_response": {"id", "name", "arguments", "response", "status"},
         "retry": {"reason"},
-        "citation": {"start", "end", "text", "sources"},
+        "citation": {"start", "end", "text", "sources", "by"},
         "done": {"reason", "text", "output", "usage"},
     }
     assert {delta["type"] for delta in deltas} == keys.keys()

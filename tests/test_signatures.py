@@ -108,7 +108,7 @@ def test_the_schema_comes_from_signature_and_docstring(function):
     ("annotation", "given", "received", "wrong"),
     [
         ("int", 2.0, 2, 2.5),
-        ("float", 2, 2.0, "2"),
+        ("float", 2, 2.0, "two"),
         ("bool", False, False, 0),
         ("Literal['a', 'b']", "b", "b", "c"),
         ("Size", "l", Size.LARGE, "LARGE"),
@@ -120,7 +120,7 @@ def test_the_schema_comes_from_signature_and_docstring(function):
         ("set[int]", [1], {1}, ["a"]),
         ("dict[str, dt.date]", {"a": "2024-05-23"}, {"a": dt.date(2024, 5, 23)}, {"a": 1}),
         ("dict", {"a": [1]}, {"a": [1]}, []),
-        ("int | None", None, None, "1"),
+        ("int | None", None, None, "1.5"),
         ("int | str", "1", "1", []),
         ("Stay", {"start": "2024-05-23"}, Stay(dt.date(2024, 5, 23)), {"nights": 2}),
         ("Stay | None", None, None, {"start": "2024-05-23", "admin": True}),

@@ -105,7 +105,7 @@ def test_a_call_is_checked_against_the_schema_that_was_sent(via):
         (Call("book", '["Oslo"]'), ["object"]),
         (Call("book", {}), ["city"]),
         (Call("book", {"city": "Rome"}), ["city", "Oslo", "Lima"]),
-        (Call("book", {"city": "Oslo", "nights": "2"}), ["nights", "integer"]),
+        (Call("book", {"city": "Oslo", "nights": "2.5"}), ["nights", "integer"]),
         (Call("book", {"city": "Oslo", "nights": True}), ["nights"]),
         (Call("book", {"city": "Oslo", "nights": 0}), ["nights", "1"]),
         (Call("book", {"city": "Oslo", "admin": True}), ["admin"]),

@@ -7,14 +7,16 @@ current question, and never part a call from its result. Tokens are estimated at
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-from stepframe import Step
+from stepframe import OutputError, Step
 from stepframe._logic.messages import text_of
-from stepframe._logic.request import estimate_tokens
-from stepframe._values.jsontext import Json, encode, shorten
+from stepframe._logic.request import IMAGE_TOKENS, estimate_tokens
+from stepframe._values.jsontext import Json, encode
+from stepframe._values.logs import log
 
 __all__ = ["keep_last", "summarize_older"]
 
@@ -36,7 +38,7 @@ def keep_last(*, tokens: int) -> Callable[[Step], None]:
     def hook(step: Step) -> None:
         window = _Window.of(step, tokens)
         if window.cuts:
-            step.messages = window.after_cut([])
+            step.messages = window.after_cut([], window.cuts[-1])
 
     return hook
 
@@ -52,28 +54,77 @@ def summarize_older(*, tokens: int) -> Callable[[Step], Any]:
 
     def hook(step: Step) -> Generator[Any, Any, None]:
         window = _Window.of(step, tokens - room)
-        if not window.cuts:
-            return
         # A summary is known by all that it covers, so an edit there makes a new one.
-        digest, parts, start = hashlib.sha256(), [], 0
-        for cut in window.cuts:
-            text = "\n".join(map(_as_line, window.body[start:cut]))
-            digest.update(encode(text))
-            parts.append((digest.hexdigest(), text))
-            start = cut
+        digest, keys = hashlib.sha256(), []
+        parts = [window.body[start:end] for start, end in pairwise([0, *window.cuts])]
+        for part in parts:
+            digest.update(encode("\n".join(map(_as_line, part))))
+            keys.append(digest.hexdigest())
         made = step.notes.get("summary", {})
-        done = next((at + 1 for at, (key, _) in enumerate(parts) if key == made.get("of")), 0)
+        done = keys.index(made["of"]) + 1 if made.get("of") in keys else 0
         summary = made["text"] if done else ""
-        for key, text in parts[done:]:  # one at a time, so that each request fits as well
-            earlier = f"Summary of what came before: {summary}\n\n" if summary else ""
-            system = {"role": "system", "content": _SUMMARIZE.format(words=max(room // 2, 30))}
-            user = {"role": "user", "content": earlier + shorten(text, tokens * 4)}
-            summary = yield from step.ask([system, user])
-            step.notes["summary"] = {"of": key, "text": summary}
-        note = {"role": "user", "content": f"Summary of the conversation so far:\n{summary}"}
-        step.messages = window.after_cut([note])
+        while done < len(parts) and step.notes.get("summary_refused") != keys[-1]:
+            try:
+                summary = yield from _summarize(step, summary, parts[done], tokens, room)
+            except OutputError as error:  # the next cut tries again
+                log().warning("Older messages are sent whole, for want of a summary. %s", error)
+                step.notes["summary_refused"] = keys[-1]
+            else:
+                step.notes["summary"] = {"of": keys[done], "text": summary}
+                done += 1
+        if done:
+            note = {"role": "user", "content": f"Summary of the conversation so far:\n{summary}"}
+            step.messages = window.after_cut([note], window.cuts[done - 1])
 
     return hook
+
+
+def _summarize(
+    step: Step, summary: str, messages: list[Json], tokens: int, room: int
+) -> Generator[Any, Any, str]:
+    """Fold the messages into the summary, a piece at a time, so that each request fits too."""
+    for text, images in _pieces(messages, max(tokens - room, 250)):
+        earlier = f"Summary of what came before: {summary}\n\n" if summary else ""
+        content = [{"type": "text", "text": earlier + text}, *images] if images else earlier + text
+        words = max(room // 2, 30)
+        for tries_left in (2, 1, 0):
+            system = {"role": "system", "content": _SUMMARIZE.format(words=words)}
+            try:
+                summary = yield from step.ask([system, {"role": "user", "content": content}])
+                break
+            except OutputError as error:
+                if error.reason != "length" or not (tries_left or error.text.strip()):
+                    raise
+                # The server has a limit of its own, so ask for half of what fitted.
+                summary, words = error.text, max(min(words, len(error.text) // 6) // 2, 10)
+        else:
+            log().warning("A summary was cut off three times, and is used as far as it got.")
+    return summary
+
+
+def _pieces(messages: list[Json], tokens: int) -> Iterator[tuple[str, list[Json]]]:
+    """All the text and images of the messages, in pieces of about `tokens` at most."""
+    text, room = "", tokens * 4
+    images: list[Json] = []
+    for message in messages:
+        line = f"{_as_line(message)}\n"
+        while len(data := line[:room].encode(errors="replace")) > room or len(line) > room:
+            head = data[:room].decode(errors="ignore")
+            head = head[: head.rfind(" ", -200) + 1] or head  # a number or a name stays whole
+            if not text:  # otherwise the line starts the next piece, where it may fit whole
+                text, line = head, line[len(head) :]
+            yield text, images
+            text, images, room = "", [], tokens * 4
+        text, room = text + line, room - len(data)
+        content = message.get("content")
+        for image in content if isinstance(content, list) else ():
+            if image["type"] != "text":
+                if room < IMAGE_TOKENS * 4 and images:
+                    yield text, images
+                    text, images, room = "The next image of that message:\n", [], tokens * 4
+                images, room = [*images, image], max(room - IMAGE_TOKENS * 4, 0)
+    if text:
+        yield text, images
 
 
 @dataclass
@@ -114,8 +165,8 @@ class _Window:
                 cuts.append(starts[first])
         return cls(system, body, step.question, cuts)
 
-    def after_cut(self, notes: list[Json]) -> list[Json]:
-        left_out, kept = self.body[: self.cuts[-1]], self.body[self.cuts[-1] :]
+    def after_cut(self, notes: list[Json], cut: int) -> list[Json]:
+        left_out, kept = self.body[:cut], self.body[cut:]
         said = [message for message in left_out if message["role"] == "user"]
         answering = said[-1] if said and kept[0]["role"] != "user" else None
         needed = (message for message in said if message is self.question or message is answering)

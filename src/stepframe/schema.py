@@ -64,10 +64,13 @@ class _Scalar(_Field):
         **constraints: Any,
     ) -> None:
         super().__init__(name, description, **constraints)
-        try:
-            re.compile(self.schema.get("pattern", ""))
-        except re.error as error:
-            raise SchemaError(f"The pattern of {name!r} is not valid: {error}.") from None
+        if "pattern" in self.schema:
+            import regex
+
+            try:
+                regex.compile(self.schema["pattern"])
+            except regex.error as error:
+                raise SchemaError(f"The pattern of {name!r} is not valid: {error}.") from None
         if enums is not None:
             self.schema["enum"] = self._choices(enums)
 

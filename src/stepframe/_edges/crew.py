@@ -8,12 +8,13 @@ from __future__ import annotations
 import inspect
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from stepframe._edges.threads import run_in_thread
+from stepframe._logic.iterators import MAX_ITEMS, capped, drained, reports_progress, run_generator
 from stepframe._loop.effects import FINISHED, Job
 
 Event = tuple[Job, Any]
@@ -88,11 +89,12 @@ class Crew:
     def _work(self, job: Job) -> Iterator[Any]:
         try:
             output = job.function(**job.arguments)
-            if inspect.isgenerator(output):
-                output = yield from output
+            if reports_progress(output) or (job.is_generator and inspect.isgenerator(output)):
+                output = yield from run_generator(output, job.is_generator)
+            output = drained(output)  # here, since a cursor may belong to the tool's thread
         except Exception as error:
             return self._finish(job, None, error)
-        if inspect.isawaitable(output) or inspect.isasyncgen(output):
+        if inspect.isawaitable(output) or isinstance(output, AsyncIterator):
             import asyncio
 
             task = asyncio.run_coroutine_threadsafe(self._on_loop(job, output), self._event_loop())
@@ -120,8 +122,8 @@ class Crew:
 
         try:
             output = None
-            if not inspect.isasyncgen(work):
-                output = await work
+            if not inspect.isasyncgen(work) or work.ag_code.co_name == "<genexpr>":
+                output = await _values_of(await work if inspect.isawaitable(work) else work)
             else:
                 gate, loop = asyncio.Semaphore(0), asyncio.get_running_loop()
                 self._resume[job] = lambda: loop.call_soon_threadsafe(gate.release)
@@ -131,6 +133,7 @@ class Crew:
                         await gate.acquire()
                 finally:
                     await work.aclose()
+            output = drained(output)
         except Returned as returned:
             self._finish(job, returned.args[0])
         except asyncio.CancelledError:
@@ -150,6 +153,17 @@ class Crew:
     def _send(self, job: Job, progress: Any) -> None:
         with suppress(RuntimeError):  # the caller's event loop has closed
             self._post((job, progress))
+
+
+async def _values_of(output: Any) -> Any:
+    if not isinstance(output, AsyncIterator):
+        return output
+    items = []
+    async for item in output:
+        items.append(item)
+        if len(items) > MAX_ITEMS:
+            break
+    return capped(items)
 
 
 def _close_unstarted(coroutine: Any) -> None:

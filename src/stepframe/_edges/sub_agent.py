@@ -62,4 +62,13 @@ def sub_agent_tool(
             await deltas.aclose()
         raise Returned(answer(delta))
 
-    return ToolSpec(name, description, schema, agent, call, async_function=acall, takes_scope=True)
+    return ToolSpec(
+        name,
+        description,
+        schema,
+        agent,
+        call,
+        async_function=acall,
+        takes_scope=True,
+        is_generator=True,
+    )

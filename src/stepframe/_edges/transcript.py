@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any, NamedTuple
 
+from stepframe._logic.binary import read_bytes
 from stepframe._logic.images import data_url
-from stepframe._logic.plain import is_media, json_text
+from stepframe._logic.plain import BYTES, is_media, json_text
 from stepframe._logic.rows import Row
-from stepframe._logic.tables import as_frame, is_table
+from stepframe._logic.tables import as_frame, is_array, is_table
 from stepframe._values.calls import Citation
 from stepframe._values.jsontext import shorten
 from stepframe._values.usage import Usage
@@ -53,6 +54,7 @@ def call_block(name: str, arguments: str) -> Block:
 
 def result_blocks(value: Any, status: str) -> list[Block]:
     """The result's text, then the tables and images in it, however deep."""
+    value = read_bytes(bytes(value)) if isinstance(value, BYTES) else value
     if is_media(value):
         return [_media_block(value)]
     media: list[Block] = []
@@ -83,7 +85,7 @@ def usage_block(usage: Usage) -> Block:
 
 
 def _media_block(item: Any) -> Block:
-    if not is_table(item):
+    if not (is_table(item) or is_array(item)):
         return Block("image", "[image]", data_url(item))
     frame = as_frame(item)
     part = frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS]

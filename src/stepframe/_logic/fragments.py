@@ -7,6 +7,8 @@ starts a new call when its index is new, or when it names a tool and cannot cont
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from stepframe._values.errors import ModelError
 from stepframe._values.jsontext import Json, dumps, mend, parse
@@ -20,7 +22,7 @@ class RawCall:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     signed: Json = field(default_factory=dict)  # Gemini's signature, in the form it came in
-    repeats: bool = False  # it has the id and the name of the call before it
+    earlier: RawCall | None = None  # the call that had its index before it
 
     @property
     def arguments(self) -> str:
@@ -36,6 +38,19 @@ class RawCall:
             return False
         return True
 
+    def repeats(self, other: RawCall) -> bool:
+        """Whether the two have the same arguments, or one is a header that never got any."""
+        if not (self.pieces and other.pieces) or self.arguments == other.arguments:
+            return True
+        return self.value is not None and self.value == other.value
+
+    @cached_property
+    def value(self) -> Any:
+        try:
+            return parse(self.arguments)
+        except ValueError:
+            return None
+
 
 class Fragments:
     def __init__(self) -> None:
@@ -44,8 +59,22 @@ class Fragments:
 
     @property
     def calls(self) -> list[RawCall]:
-        """Less fragments that named nothing, and a call's header sent again after its end."""
-        return [call for call in self._calls if call.pieces or (call.name and not call.repeats)]
+        """Each call once. A gateway may send a header, or a whole call, a second time."""
+        kept: list[RawCall] = []
+        by_id: dict[tuple[str, str], list[RawCall]] = {}
+        for call in self._calls:
+            if not (call.pieces or call.name):
+                continue
+            alike = by_id.setdefault((call.id, call.name), []) if call.id else []
+            if not call.id and (earlier := call.earlier) and earlier.name == call.name:
+                # With no ids, two whole calls may be meant as two.
+                alike = [earlier] if earlier.id or len(earlier.pieces) > len(call.pieces) else []
+            if first := next(filter(call.repeats, alike), None):
+                first.pieces, first.signed = first.pieces or call.pieces, call.signed | first.signed
+            else:
+                alike.append(call)
+                kept.append(call)
+        return kept
 
     def add(self, fragment: Json) -> int:
         """Take one fragment, and return how many characters it added."""
@@ -59,8 +88,10 @@ class Fragments:
         if call is None or (name and call.name and self._starts_anew(call, call_id, name, piece)):
             if len(self._calls) >= MAX_CALLS:
                 raise ModelError(f"The reply holds over {MAX_CALLS:,} tool calls.")
-            repeats = call is not None and bool(call_id) and (call.id, call.name) == (call_id, name)
-            self._calls.append(call := RawCall(repeats=repeats))
+            self._calls.append(call := RawCall(earlier=call))
+        elif piece.lstrip().startswith("{") and call.is_whole():
+            if call.repeats(RawCall(pieces=[piece])):  # the arguments again, with no header
+                return len(piece)
         self._by_index[index] = self._by_index[None] = call
         call.id = call.id or call_id
         if name != call.name:

@@ -28,6 +28,22 @@ def is_figure(value: Any) -> bool:
     return is_instance(value, "matplotlib.figure", "Figure")
 
 
+def figure_of(value: Any) -> Any:
+    """The figure behind what plotting functions return: axes, a grid, lines or bars. Or `None`."""
+    if "matplotlib.figure" not in sys.modules:
+        return None
+    if is_instance(value, "numpy", "ndarray"):
+        value = list(value.flat) if value.dtype == object else []
+    if isinstance(value, list | tuple):
+        first = figure_of(value[0]) if value else None
+        return first if first and all(figure_of(item) is first for item in value[1:]) else None
+    if is_instance(value, "matplotlib.artist", "Artist"):
+        return getattr(value.figure, "figure", None)  # past a subfigure
+    if type(value).__module__.startswith("seaborn.") and is_figure(getattr(value, "figure", None)):
+        return value.figure
+    return None
+
+
 def upright(image: Any) -> Any:
     """A loaded copy, turned as its EXIF says."""
     from PIL import ImageOps
@@ -35,10 +51,10 @@ def upright(image: Any) -> Any:
     return ImageOps.exif_transpose(image)
 
 
-def open_image(source: Any) -> Any:
+def open_image(source: Any, formats: list[str] | None = None) -> Any:
     from PIL import Image
 
-    with Image.open(source) as image:
+    with Image.open(source, formats=formats) as image:
         return upright(image)
 
 

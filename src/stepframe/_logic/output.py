@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, get_args
 
+from stepframe._logic.coercion import coerce
 from stepframe._logic.plain import plain
-from stepframe._logic.signatures import tidy
-from stepframe._logic.validation import problems, refuse_remote_refs, subschemas
-from stepframe._values.jsontext import Json, dumps, mend, parse, shorten
+from stepframe._logic.pydantic_types import PydanticType, explain
+from stepframe._logic.validation import check_schema, problems, subschemas
+from stepframe._values.errors import SchemaError
+from stepframe._values.jsontext import Json, clone, dumps, parse
 
 _FENCED = re.compile(r"```\w*\s(.*)```", re.S)
 _STRICT_KEYWORDS = {
@@ -27,7 +29,7 @@ _STRICT_FORMATS = {
 class Output:
     name: str = "output"
     schema: Json | None = None  # None: any JSON object
-    model: Any = None  # a Pydantic class
+    type: PydanticType | None = None  # if there is one, it judges the answer
 
     def read(self, text: str) -> tuple[Any, Any]:
         """The answer as `Result.output` and as JSON values, or a `ValueError` that says why not."""
@@ -38,15 +40,21 @@ class Output:
             value = parse(text)
         except ValueError as error:
             raise ValueError(f"it is not valid JSON ({error})") from None
-        if problem := problems(value, self.schema or {"type": "object"}):
-            raise ValueError(problem)
-        if self.model is None:
-            return value, parse(text)
+        schema = self.schema or {"type": "object"}
+        if self.type is None:
+            if problems(value, schema) and (
+                problem := problems(value := coerce(value, schema, schema), schema)
+            ):
+                raise ValueError(problem)
+            return value, clone(value)
         try:
-            instance = self.model.model_validate_json(mend(text))
+            try:
+                instance = self.type.validate(value)
+            except ValueError:
+                instance = self.type.validate(coerce(value, schema, schema))
         except ValueError as error:
             raise ValueError(explain(error)) from None
-        return instance, instance.model_dump(mode="json", by_alias=True)
+        return instance, self.type.dump(instance)
 
     @property
     def instruction(self) -> str:
@@ -87,33 +95,30 @@ def _is_strict(node: Json) -> bool:
     )
 
 
-def explain(error: Exception) -> str:
-    """A Pydantic error without its links, or any other error's message."""
-    if not hasattr(error, "errors"):
-        return shorten(str(error), 2000)
-    found = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()[:5]]
-    return "; ".join(f"{path}: {message}" if path else message for path, message in found)
-
-
 def checked_output(json_mode: Any) -> Output:
-    if isinstance(json_mode, type) and hasattr(json_mode, "model_json_schema"):
-        return _model_output(json_mode)
     if json_mode is None or json_mode in ({}, {"type": "json_object"}):
         return Output()
+    if isinstance(json_mode, type) or type(json_mode).__module__.startswith(("typing", "types")):
+        is_hashable = isinstance(json_mode, type) and not get_args(json_mode)
+        return (_typed_output if is_hashable else _typed_output.__wrapped__)(json_mode)
     if not isinstance(json_mode, dict):
         raise TypeError(
-            "json_mode is True, a Pydantic model class, or what structured_outputs_gen returns; "
-            f"got {json_mode!r:.80}."
+            "json_mode is True, a type such as a Pydantic model or list[str], or what "
+            f"structured_outputs_gen returns; got {json_mode!r:.80}."
         )
     given = json_mode.get("json_schema", json_mode)
     schema = plain(given.get("schema", given))
     if not schema.keys() & {"type", "properties", "anyOf", "oneOf", "allOf", "$ref", "enum"}:
         raise TypeError("json_mode is not a schema. Build one with structured_outputs_gen(...).")
-    refuse_remote_refs(schema, "The output schema")
+    check_schema(schema, "json_mode")
     return Output(given.get("name", "output"), schema)
 
 
 @lru_cache(maxsize=128)
-def _model_output(model: Any) -> Output:
-    name = re.sub(r"[^a-zA-Z0-9_-]", "_", model.__name__)[:64]
-    return Output(name, tidy(model.model_json_schema()), model)
+def _typed_output(hint: Any) -> Output:
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", getattr(hint, "__name__", "output"))[:64]
+    try:
+        kind = PydanticType(hint)
+        return Output(name, kind.schema(), kind)
+    except Exception as error:  # Pydantic's errors for a type share no base class
+        raise SchemaError(f"Pydantic cannot describe {hint!r:.80}: {error!s:.200}") from None

@@ -7,17 +7,32 @@ import dataclasses
 import datetime
 import enum
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, KeysView, Mapping, Set, ValuesView
+import re
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    Sequence,
+    Set,
+    ValuesView,
+)
 from typing import Any
 
 import orjson
 
-from stepframe._logic.images import draw, is_figure, is_image, is_instance, upright
-from stepframe._logic.tables import is_table
+from stepframe._logic.binary import read_bytes
+from stepframe._logic.images import draw, figure_of, is_figure, is_image, is_instance, upright
+from stepframe._logic.iterators import drained, first_items
+from stepframe._logic.tables import LARGE_ARRAY, is_table
 from stepframe._values.jsontext import dumps
 
 SCALARS = (str, int, float, bool, type(None))
+BYTES = (bytes, bytearray, memoryview)
+UNSHOWN = re.compile(r"\[The tool ran, and returned the type (\S+), which cannot be shown\.\]")
+_DEFAULT_REPR = re.compile(r"<[^<>]*(<\w+>[^<>]*)* at 0x[0-9a-fA-F]+>")
 _JSON_ONLY = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
@@ -29,15 +44,21 @@ def is_media(value: Any) -> bool:
     return is_table(value) or is_image(value) or is_figure(value)
 
 
-def json_text(value: Any, media: Callable[[Any], Any] = str) -> str:
+def strict_json(value: Any) -> bytes | None:
+    """The value as JSON, if it is made of JSON's own types alone."""
     try:
-        return orjson.dumps(value, option=_JSON_ONLY).decode()
+        return orjson.dumps(value, option=_JSON_ONLY)
     except TypeError:
-        return dumps(plain(value, media))
+        return None
+
+
+def json_text(value: Any, media: Callable[[Any], Any] = str) -> str:
+    text = strict_json(value)
+    return dumps(plain(value, media)) if text is None else text.decode()
 
 
 def plain(value: Any, media: Callable[[Any], Any] = str) -> Any:
-    """Strict JSON values. `media` says what stands for a table, an image or a figure."""
+    """Strict JSON values. `media` says what stands for a table, a large array or a picture."""
     if isinstance(value, enum.Enum):
         return plain(value.value, media)
     if isinstance(value, float):
@@ -48,7 +69,13 @@ def plain(value: Any, media: Callable[[Any], Any] = str) -> Any:
         return media(value)
     if (fields := fields_of(value)) is not None:
         return {_key(key): plain(item, media) for key, item in fields.items()}
-    if isinstance(value, list | tuple | range | deque | ValuesView | KeysView):
+    if isinstance(value, BYTES):
+        return plain(read_bytes(bytes(value)), media)
+    if isinstance(value, range):
+        return first_items(value)
+    if isinstance(value, Sequence | ValuesView | KeysView | ItemsView) and not isinstance(
+        value, str
+    ):
         return [plain(item, media) for item in value]
     if isinstance(value, Set):
         return sorted((plain(item, media) for item in value), key=str)
@@ -56,27 +83,50 @@ def plain(value: Any, media: Callable[[Any], Any] = str) -> Any:
         return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if hasattr(type(value), "tolist") and math.prod(getattr(value, "shape", ())) > LARGE_ARRAY:
+        return media(_as_array(value))
     if is_instance(value, "numpy", "generic") or is_instance(value, "numpy", "ndarray"):
         return plain(_from_numpy(value), media)
     if hasattr(value, "tolist") and not isinstance(value, type):
         return plain(value.tolist(), media)
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
-    return int(value) if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, str) or not _DEFAULT_REPR.fullmatch(str(value)):
+        return str(value)
+    if isinstance(value, Iterable) and not isinstance(value, Iterator):
+        return plain(first_items(value), media)
+    # Its attributes may be secrets, so they are not sent unasked.
+    return f"[The tool ran, and returned the type {type(value).__name__}, which cannot be shown.]"
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The named parts of a mapping, dataclass, named tuple or Pydantic model."""
+    """The named parts of a mapping, dataclass, named tuple, database row or Pydantic model."""
     if isinstance(value, Mapping):
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
+    if isinstance(value, Sequence) and hasattr(value, "_fields"):  # SQLAlchemy's rows too
+        return _named(value._fields, value)
+    if type(value).__name__ in ("Row", "Record") and callable(getattr(value, "keys", None)):
+        return _named(value.keys(), value)
     if is_instance(value, "pydantic.main", "BaseModel"):
         dumped = value.model_dump()
         return dumped if isinstance(dumped, dict) else {"root": dumped}
     return None
+
+
+def _named(names: Iterable[str], cells: Any) -> dict[str, Any]:
+    """A join can give two columns one name."""
+    named: dict[str, Any] = {}
+    for at, name in enumerate(names):
+        named[f"{name}:{at}" if name in named else name] = cells[at]
+    return named
+
+
+def _as_array(value: Any) -> Any:
+    import numpy as np
+
+    return value if type(value) is np.ndarray else np.array(value.tolist())
 
 
 def _key(key: Any) -> str:
@@ -99,14 +149,16 @@ def snapshot(value: Any) -> Any:
         return value
     if type(value) is dict:
         return {key: snapshot(item) for key, item in value.items()}
-    if type(value) is list or isinstance(value, Iterator | ValuesView | KeysView):
+    if (figure := figure_of(value)) is not None:
+        return _copy_figure(figure)
+    if isinstance(value, Iterator):
+        return snapshot(drained(value))
+    if type(value) is list or isinstance(value, ValuesView | KeysView | ItemsView):
         return [snapshot(item) for item in value]
     if type(value) is tuple:
         return tuple(map(snapshot, value))
     if is_image(value):
         return upright(value)
-    if is_figure(value):
-        return _copy_figure(value)
     try:
         return copy.deepcopy(value)
     except Exception:

@@ -7,9 +7,11 @@ same from step to step, which prompt caches and signed reasoning both need.
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from itertools import takewhile
 from typing import Any
 
+from stepframe._logic.citations import INSTRUCTION
 from stepframe._logic.messages import text_of
 from stepframe._logic.rows import MAY_HAVE_RUN, ROLES
 from stepframe._values.jsontext import Json, dumps, encode
@@ -29,8 +31,14 @@ _NO_VISION = {
 class Repair:
     """`messages` is the valid history; `sources` maps what a citation may name to call ids."""
 
-    def __init__(self, given: list[Json], profile: Profile, citations: bool = False) -> None:
-        self.profile, self.citations = profile, citations
+    def __init__(
+        self,
+        given: list[Json],
+        profile: Profile,
+        citations: bool = False,
+        failed_calls: Collection[str] = (),
+    ) -> None:
+        self.profile, self.citations, self._failed_calls = profile, citations, failed_calls
         self.messages: list[Json] = []
         self.sources: dict[str, str] = {}
         self._ids: set[str] = set()
@@ -110,11 +118,14 @@ class Repair:
                 return [
                     {"type": "document", "document": {"id": call_id, "data": {"text": content}}}
                 ]
-        elif self.citations:
-            self.sources[number := str(len(self._ids))] = given_id
+        elif self.citations and (self.sources or given_id not in self._failed_calls):
+            # Told to cite before it has a result, a small model skips its tools and invents one.
+            label = f"Source {len(self._ids)}:"
+            label = label if self.sources else f"{INSTRUCTION}\n{label}"
+            self.sources[str(len(self._ids))] = given_id
             if isinstance(content, list):
-                return [{"type": "text", "text": f"Source {number}:"}, *content]
-            content = f"Source {number}:\n{content}"
+                return [{"type": "text", "text": label}, *content]
+            content = f"{label}\n{content}"
         if dialect == "gemini" and _MISREAD.search(content):
             return dumps({"content": content})
         return content

@@ -43,6 +43,8 @@ def _restore(message: Json, data: Json, profile: Profile, intact: bool, has_tool
     elif "thought_signatures" in data:
         message["provider_specific_fields"] = {"thought_signatures": data["thought_signatures"]}
 
+    if "think" in data:  # the block that began the text
+        message["content"] = data["think"] + text_of(message["content"])
     if profile.dialect == "anthropic":
         blocks = [b for b in data.get("thinking_blocks", ()) if b.get("signature") or b.get("data")]
         if blocks and intact:

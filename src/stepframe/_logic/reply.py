@@ -13,6 +13,7 @@ from stepframe._logic.citations import Markers, Span
 from stepframe._logic.cost import Counts, price
 from stepframe._logic.failures import broken, model_error
 from stepframe._logic.fragments import Fragments, RawCall
+from stepframe._logic.think_tags import ThinkTags
 from stepframe._values.deltas import GrowingText
 from stepframe._values.errors import ModelError
 from stepframe._values.jsontext import Json, mend
@@ -36,7 +37,7 @@ class Reply:
         self.counts = Counts()  # once `usage` has worked them out
         self._text = GrowingText(is_json)
         self._half = ""  # the first half of a surrogate pair that a chunk split
-        self._fragments = Fragments()
+        self._fragments, self._tags = Fragments(), ThinkTags()
         self._thoughts: dict[str, list[str]] = {}  # by the key that they came under
         self._opaque: Json = {}
         self._reported: Json = {}
@@ -92,8 +93,13 @@ class Reply:
             self.finish = "refusal"
         elif self.finish != "pause_turn":
             self.finish = "length" if self.finish in _CUT else "stop"
-        rest = (self.markers.flush() if self.markers else "") + mend(self._half)
-        deltas: list[Json] = [self._text.add(rest, self.step)] if rest else []
+        deltas: list[Json] = []
+        thought, rest = self._tags.flush()
+        self._add_thought("think", thought, deltas)
+        if self.markers:
+            rest = self.markers.feed(rest) + self.markers.flush()
+        if rest := rest + mend(self._half):
+            deltas.append(self._text.add(rest, self.step))
         if self.finish == "stop" and not self.calls and not self.text.strip():
             raise broken("The reply was empty.")
         return deltas
@@ -104,6 +110,9 @@ class Reply:
             text = self._half + text
             self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
             text = mend(text[:-1] if self._half else text)
+        if not self._tags.is_over:
+            thought, text = self._tags.feed(text)
+            self._add_thought("think", thought, deltas)
         if self.markers:
             text = self.markers.feed(text)
         if text:
@@ -141,11 +150,15 @@ class Reply:
             elif key == "spans":
                 self.spans += value
                 self._unseen += len(str(value))
-        if thought and thought[1]:
+        if thought:
             self.size += len(thought[1])
-            self._thoughts.setdefault(thought[0], []).append(thought[1])
-            deltas.append({"type": "reasoning", "step": self.step, "delta": mend(thought[1])})
+            self._add_thought(*thought, deltas)
         return text
+
+    def _add_thought(self, key: str, text: str, deltas: list[Json]) -> None:
+        if text:
+            self._thoughts.setdefault(key, []).append(text)
+            deltas.append({"type": "reasoning", "step": self.step, "delta": mend(text)})
 
     def _add_block(self, blocks: list[Json], block: Json) -> None:
         """Reasoning blocks stream in pieces, and a signature ends one."""
@@ -162,6 +175,10 @@ class Reply:
     def provider_data(self) -> Json:
         """What the provider needs back with this reply."""
         data: Json = {key: mend("".join(pieces)) for key, pieces in self._thoughts.items()}
+        if len(self._tags.around) == 2:
+            data["think"] = data.get("think", "").join(self._tags.around)
+        elif self._tags.around:
+            data["think"] = f"{self._tags.around[0]}{data.get('think', '')}</think>"
         for key, value in self._opaque.items():
             data[key] = [_joined(item) for item in value] if isinstance(value, list) else value
         return data

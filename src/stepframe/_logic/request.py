@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from stepframe._logic import citations
 from stepframe._logic.caching import mark_for_caching
 from stepframe._logic.messages import text_of
 from stepframe._logic.output import Output
@@ -31,6 +31,7 @@ class Draft:
     output: Output | None = None
     is_repair: bool = False
     citations: bool = False
+    failed_calls: Collection[str] = ()  # the ids of results that are not `ok`
     caching: bool = False
     shared_prefix: bool = False
 
@@ -40,20 +41,19 @@ class Prepared:
     request: Json
     sources: dict[str, str]
     prefix: str | None
+    cites: bool
     markers: bool
 
 
 def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     cite = draft.citations and draft.output is None
-    repair = Repair(draft.messages, profile, cite)
+    repair = Repair(draft.messages, profile, cite, draft.failed_calls)
     messages = in_turns(repair.messages, profile.dialect)
     request: Json = {**options, "messages": messages}
     if draft.tools:
         request["tools"] = draft.tools
         _choose_tool(request, draft.tool_choice, profile)
     markers = cite and profile.dialect != "cohere" and bool(draft.tools or repair.sources)
-    if markers:
-        _instruct(messages, citations.INSTRUCTION)
     if draft.output:
         _ask_for_output(request, draft.output, draft.is_repair, profile)
     prefix = replay(messages, draft.tools, profile)
@@ -64,7 +64,7 @@ def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
             request = {key: value for key, value in request.items() if key not in _THINKING}
         if draft.caching:
             mark_for_caching(request, draft.shared_prefix)
-    return Prepared(request, repair.sources, prefix, markers)
+    return Prepared(request, repair.sources, prefix, cite, markers)
 
 
 def _choose_tool(request: Json, choice: str, profile: Profile) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -17,6 +18,7 @@ OPEN = ("pending", "needs_approval")
 MAY_HAVE_RUN = (
     "This call was interrupted and may have run. Check its effect before you call it again."
 )
+_CITATION_KEYS = {"start", "end", "text", "sources"}
 COLUMNS = (
     *("role", "content", "arguments", "response", "tool", "turn", "step", "status", "model"),
     *("prompt_tokens", "completion_tokens", "usd", "seconds", "citations", "provider_data"),
@@ -87,9 +89,13 @@ def checked_row(cells: Json, where: str) -> Row:
     citations = cells.get("citations")
     if citations is not None and not (
         isinstance(citations, list)
-        and all(isinstance(c, dict) and c.keys() >= Citation.__required_keys__ for c in citations)
+        and all(isinstance(c, dict) and c.keys() >= _CITATION_KEYS for c in citations)
     ):
         raise HistoryError(f"{where} has citations that are not Stepframe's. Set them to None.")
+    if citations and not all("by" in citation for citation in citations):
+        # Where format version 1 leaves it out, only Cohere's citations were a provider's own.
+        by = "provider" if re.match("cohere|command", str(cells.get("model"))) else "model"
+        cells["citations"] = [{"by": by, **citation} for citation in citations]
     if role == "tool":
         if not isinstance(content, dict) or not isinstance(content.get("name"), str):
             raise HistoryError(

@@ -7,9 +7,11 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepframe._logic.binary import read_bytes, without_base64
 from stepframe._logic.images import data_url, is_figure, is_image, open_image
-from stepframe._logic.plain import is_media, json_text, snapshot
-from stepframe._logic.tables import describe, is_table
+from stepframe._logic.matching import Values
+from stepframe._logic.plain import BYTES, is_media, json_text, snapshot
+from stepframe._logic.tables import describe, is_array, is_table
 from stepframe._values.jsontext import Json, mend
 
 READER = "read_result"
@@ -24,13 +26,23 @@ class Shown:
     kept: dict[str, Any] = field(default_factory=dict, compare=False)
     has_preview: bool = False
     is_cut: bool = False
+    _tables: dict[str, str] = field(default_factory=dict, compare=False)
+    _values: Values | None = field(default=None, compare=False)
+
+    def values(self) -> Values:
+        """What an answer could repeat from the text."""
+        if self._values is None:
+            self._values = Values.of(self.text, self._tables)
+        return self._values
 
     def add_table(self, table: Any, seed: str, limit: int) -> str:
         handle = _handle("table", f"{seed}/{len(self.kept)}")
         self.kept[handle] = table
-        text, whole = describe(table, handle, limit)
+        heading, rows, whole = describe(table, handle, limit)
         self.has_preview |= not whole
-        return text
+        if rows:
+            self._tables[heading + rows] = rows
+        return heading + rows
 
     def add_image(self, picture: Any) -> str:
         self.parts.append({"type": "image_url", "image_url": {"url": data_url(picture)}})
@@ -41,12 +53,16 @@ def show_result(value: Any, call_id: str, limit: int) -> Shown:
     shown = Shown()
 
     def media(item: Any) -> str:
-        return shown.add_table(item, call_id, limit) if is_table(item) else shown.add_image(item)
+        if is_table(item) or is_array(item):
+            return shown.add_table(item, call_id, limit)
+        return shown.add_image(item)
 
+    value = read_bytes(bytes(value)) if isinstance(value, BYTES) else value
     if isinstance(value, str):
         text = mend(str.__str__(value))
     else:
         text = media(value) if is_media(value) else json_text(value, media)
+    text = without_base64(text, not (isinstance(value, str) or is_media(value)), shown.add_image)
     if len(text) > limit:
         handle = _handle("result", call_id)
         shown.kept[handle], shown.is_cut = text, True
@@ -65,7 +81,7 @@ def show_message(content: list[Any], seed: str, limit: int) -> Shown:
     for part in content:
         if is_table(part):
             # A message has no id, so what it holds tells its tables from those of other messages.
-            text = shown.add_table(part, seed + describe(part, "", limit)[0], limit)
+            text = shown.add_table(part, seed + "".join(describe(part, "", limit)[:2]), limit)
             shown.parts.append({"type": "text", "text": text})
         elif is_image(part) or is_figure(part):
             shown.add_image(part)

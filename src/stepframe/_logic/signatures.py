@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import datetime
+import enum
 import inspect
 import sys
 import types
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from weakref import WeakKeyDictionary
 
+from stepframe._logic.docstrings import read_docstring
 from stepframe._logic.plain import SCALARS, plain
-from stepframe._logic.validation import subschemas
+from stepframe._logic.pydantic_types import PydanticType, has_own_rules
+from stepframe._logic.wrappers import docstring_of, name_of, parameters_of
 from stepframe._values.errors import SchemaError
-from stepframe._values.jsontext import Json, clone
+from stepframe._values.jsontext import Json
 from stepframe.schema import Table
 
 Convert = Callable[[Any], Any]
@@ -27,59 +31,77 @@ class Signature:
     description: str
     schema: Json
     converters: dict[str, Convert]
+    typed: dict[str, PydanticType]  # the parameters that Pydantic judges, in place of the schema
 
 
-_known: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
+_known: dict[bool, WeakKeyDictionary[Any, Signature]] = {
+    is_method: WeakKeyDictionary() for is_method in (False, True)
+}
 
 
-def read_signature(function: Callable[..., Any]) -> Signature:
+def read_signature(layers: list[Any]) -> Signature:
     """Cached, since a batch builds the same agent for every row."""
-    if not inspect.isfunction(key := getattr(function, "__func__", function)):
-        return _read(function)
-    if key not in _known:
-        _known[key] = _read(function)
-    return _known[key]
+    is_method = inspect.ismethod(layers[0])
+    if not inspect.isfunction(key := layers[is_method]):
+        return _read(layers)
+    if key not in _known[is_method]:
+        _known[is_method][key] = _read(layers)
+    return _known[is_method][key]
 
 
-def _read(function: Callable[..., Any]) -> Signature:
-    target = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    if not inspect.isroutine(target) and type(target).__call__.__doc__:  # a callable object
-        target = target.__call__ if inspect.ismethod(target.__call__) else target
-    description, notes = _read_docstring(inspect.getdoc(target) or "")
+def _read(layers: list[Any]) -> Signature:
+    parameters, bound = parameters_of(layers)
+    names = {*bound, *(parameter.name for parameter in parameters)}
+    description, notes = read_docstring(docstring_of(layers), names)
     schema: Json = {"type": "object", "properties": {}, "required": []}
     schema["additionalProperties"] = False
-    converters: dict[str, Convert] = {}
-    bound = function.keywords if isinstance(function, partial) else ()
-    for name, parameter in inspect.signature(function).parameters.items():
+    signature = Signature(description, schema, {}, {})
+    for parameter in parameters:
         if parameter.kind is parameter.VAR_KEYWORD:
             schema["additionalProperties"] = not bound
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or name in bound:
-            continue
-        try:
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                raise TypeError("a tool's arguments are passed by name")
-            hint, default = _hint(parameter, target), parameter.default
-            if type(default).__name__ == "FieldInfo":
-                raise TypeError("write Annotated[type, Field(...)], not a Field as the default")
-            field, converters[name] = _describe(hint, schema)
-        except Exception as error:
-            owner = getattr(target, "__name__", type(target).__name__)
-            raise SchemaError(f"Cannot describe {name!r} of {owner}: {error!s:.200}") from None
-        if name in notes:
-            hint_text = field.get("description", "") if field.get("x-table") else ""
-            field["description"] = f"{notes[name]} {hint_text}".strip()
-        if default is parameter.empty:
-            schema["required"].append(name)
-        elif default is not None and isinstance(default, SCALARS):
-            field["default"] = plain(default)
-        schema["properties"][name] = field
-    return Signature(description, schema, converters)
+        elif parameter.kind is not parameter.VAR_POSITIONAL:
+            try:
+                _add(signature, parameter, layers[-1], notes.get(parameter.name, ""))
+            except Exception as error:
+                raise SchemaError(
+                    f"Cannot describe {parameter.name!r} of {name_of(layers)}: {error!s:.200}"
+                ) from None
+    return signature
+
+
+def _add(signature: Signature, parameter: inspect.Parameter, function: Any, note: str) -> None:
+    name, default, schema = parameter.name, parameter.default, signature.schema
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        raise TypeError("a tool's arguments are passed by name")
+    if type(default).__name__ == "FieldInfo":
+        raise TypeError("write Annotated[type, Field(...)], not a Field as the default")
+    hint = _hint(parameter, function)
+    field, signature.converters[name] = _describe(hint, schema)
+    if has_own_rules(hint):
+        signature.typed[name] = PydanticType(hint)
+        signature.converters[name] = signature.typed[name].validate
+    if note and note != field.get("description"):
+        field["description"] = f"{note} {field.get('description', '')}".strip()
+    if default is parameter.empty:
+        schema["required"].append(name)
+    elif default is not None and isinstance(default, SCALARS):
+        field["default"] = plain(default)
+    schema["properties"][name] = field
+
+
+def _type_of(default: Any) -> Any:
+    """The type of a parameter that declares none."""
+    if type(default) in _TYPES or isinstance(default, enum.Enum | datetime.date | datetime.time):
+        return type(default)
+    if type(default) in (list, tuple):
+        return list[_type_of(next(iter(default), None))]  # type: ignore[misc]
+    return dict if type(default) is dict else str
 
 
 def _hint(parameter: inspect.Parameter, function: Any) -> Any:
     hint = parameter.annotation
     if hint is parameter.empty:
-        return str
+        return _type_of(parameter.default)
     if isinstance(hint, type):
         return hint
     # One at a time, so that a return type which cannot be resolved does no harm.
@@ -119,50 +141,13 @@ def _describe(hint: Any, root: Json) -> tuple[Json, Convert]:
     if origin in (Union, types.UnionType) and len(arguments) == 2 and type(None) in arguments:
         schema, convert = _describe(next(a for a in arguments if a is not type(None)), root)
         return {"anyOf": [schema, {"type": "null"}]}, lambda v: None if v is None else convert(v)
-    import pydantic
-
-    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(hint)
-    schema = tidy(adapter.json_schema())
+    kind = PydanticType(hint)
+    schema = kind.schema()
     if "$defs" in schema:
         root.setdefault("$defs", {}).update(schema.pop("$defs"))
     if notes := [note for note in arguments[1:] if origin is Annotated and isinstance(note, str)]:
         schema["description"] = " ".join(notes)
-    return schema, adapter.validate_python
-
-
-def tidy(schema: Json) -> Json:
-    """Pydantic's schema without titles, closed to unknown keys, and with only recursive refs."""
-    for node, _ in subschemas(schema):
-        node.pop("title", None)
-        if "properties" in node:
-            node.setdefault("additionalProperties", False)
-    definitions, recursive = schema.pop("$defs", {}), set()
-
-    def inline(part: Json, within: tuple[str, ...]) -> None:
-        for node, _ in list(subschemas(part)):
-            if name := node.get("$ref", "").rpartition("/")[2]:
-                if name in within:
-                    recursive.add(name)
-                    continue
-                inline(body := clone(definitions[name]), (*within, name))
-                node.pop("discriminator", None)
-                node.update({**body, **node})
-                del node["$ref"]
-            node.pop("discriminator", None)  # its mapping names definitions that are now gone
-
-    inline(schema, ())
-    return {**schema, "$defs": definitions} if recursive else schema
-
-
-@lru_cache(maxsize=1024)
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    if ":" not in text and "---" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    notes = {p.arg_name: " ".join(p.description.split()) for p in parsed.params if p.description}
-    return ((parsed.description or "").strip() if notes else text), notes
+    return schema, kind.validate
 
 
 def _as_is(value: Any) -> Any:

@@ -8,6 +8,7 @@ from stepframe._logic.images import is_instance
 from stepframe._values.jsontext import shorten
 
 WHOLE_ROWS = 50
+LARGE_ARRAY = 1000  # values
 PREVIEW_ROWS = 5
 PREVIEW_COLUMNS = 30
 PREVIEW_CELL = 120
@@ -18,14 +19,39 @@ def is_table(value: Any) -> bool:
     return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
 
 
+def is_array(value: Any) -> bool:
+    return is_instance(value, "numpy", "ndarray")
+
+
 def as_frame(table: Any) -> Any:
+    if is_array(table):
+        import pandas as pd
+
+        return pd.DataFrame(table.reshape(len(table), -1) if table.ndim > 1 else table)
     return (
         table if table.ndim == 2 else table.to_frame("value" if table.name is None else table.name)
     )
 
 
-def describe(table: Any, handle: str, limit: int) -> tuple[str, bool]:
-    """The table's text, and whether that is all of it."""
+def describe_array(array: Any, handle: str) -> str:
+    import numpy as np
+
+    facts = f"shape {array.shape}, dtype {array.dtype}"
+    if array.dtype.kind in "biuf":
+        finite = array[np.isfinite(array)]
+        if finite.size:
+            mean = finite.mean(dtype="float64")
+            facts += f", min {finite.min()!s}, max {finite.max()!s}, mean {mean:.6g}"
+        if missing := array.size - finite.size:
+            facts += f", {missing:,} values that are NaN or infinite"
+    first = ", ".join(shorten(str(value), PREVIEW_CELL) for value in array.flat[:10])
+    return f"Array {handle}: {facts}. It begins: {first}, ... The handle gives all of it."
+
+
+def describe(table: Any, handle: str, limit: int) -> tuple[str, str, bool]:
+    """The table's heading, the rows to show as CSV, and whether that is all of it."""
+    if is_array(table):
+        return describe_array(table, handle), "", False
     frame = as_frame(table)
     rows, columns = frame.shape
     listed = zip(frame.columns[:LISTED_COLUMNS], frame.dtypes, strict=False)
@@ -34,13 +60,13 @@ def describe(table: Any, handle: str, limit: int) -> tuple[str, bool]:
         types += f", and {columns - LISTED_COLUMNS:,} more"
     head = f"Table {handle}: {rows:,} rows x {columns:,} columns\nColumns: {types}\n"
     if rows <= WHOLE_ROWS and rows * columns < limit:
-        whole = head + as_csv(frame)
-        if len(whole) <= limit:
-            return whole, True
+        whole = as_csv(frame)
+        if len(head) + len(whole) <= limit:
+            return head, whole, True
     sample = frame.iloc[:PREVIEW_ROWS, :PREVIEW_COLUMNS]
     cut = f" and {PREVIEW_COLUMNS} columns" if columns > PREVIEW_COLUMNS else ""
     note = f"This is a preview: only the first {len(sample)} rows{cut}, with long cells cut."
-    return f"{head}{note} The handle gives all of it.\n{as_csv(sample, PREVIEW_CELL)}", False
+    return f"{head}{note} The handle gives all of it.\n", as_csv(sample, PREVIEW_CELL), False
 
 
 def is_numbered(index: Any) -> bool:

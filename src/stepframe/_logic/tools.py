@@ -5,13 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial, update_wrapper
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
 
 from stepframe._logic.plain import plain
-from stepframe._logic.signatures import Convert, read_signature
-from stepframe._logic.validation import refuse_remote_refs, subschemas
+from stepframe._logic.signatures import Signature, read_signature
+from stepframe._logic.validation import check_schema, subschemas
+from stepframe._logic.wrappers import WithOptions, layers_of, name_of, options_of, with_options
 from stepframe._values.errors import SchemaError
 from stepframe._values.jsontext import Json, clone, encode
 from stepframe.schema import tool_def_gen
@@ -72,7 +71,8 @@ class ToolSpec:
     parallel: bool = False
     timeout: float | None = None
     needs_approval: bool = False
-    converters: dict[str, Convert] = field(default_factory=dict, repr=False)
+    signature: Signature | None = field(default=None, repr=False)  # of a function
+    is_generator: bool = field(default=False, repr=False)
     async_function: Callable[..., Any] | None = field(default=None, repr=False)  # for `achat`
     takes_scope: bool = field(default=False, repr=False)  # its first argument is the caller's
 
@@ -110,7 +110,7 @@ def tool(
     needs_approval: bool | None = None,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
-    """Set a function's tool options. The function stays an ordinary function.
+    """Set the options of a function, a class or a tool. It stays usable as it was.
 
     `parallel` lets neighbouring calls run together, `timeout` is in seconds, and `needs_approval`
     pauses the turn until `agent.approve`.
@@ -118,18 +118,11 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     given = _options(**options)
 
     def decorate(target: Any) -> Any:
-        if not callable(target) and not isinstance(target, ToolSpec):
-            raise TypeError(f"@tool takes options by name, as in @tool(name={target!r}).")
         if isinstance(target, ToolSpec):
             return replace(target, **given)
-        # A copy, so that the same function can be a tool elsewhere with other options.
-        copy: Any = partial(target)
-        if inspect.isfunction(target):
-            parts = (target.__globals__, None, target.__defaults__, target.__closure__)
-            copy = update_wrapper(FunctionType(target.__code__, *parts), target)
-            copy.__kwdefaults__ = target.__kwdefaults__
-        copy._tool_options = {**getattr(target, "_tool_options", {}), **given}
-        return copy
+        if not (callable(target) or hasattr(target, "__get__") or _is_stateful(target)):
+            raise TypeError(f"@tool takes options by name, as in @tool(name={target!r}).")
+        return with_options(target, given)
 
     return decorate if function is None else decorate(function)
 
@@ -157,15 +150,25 @@ def checked_tools(tools: Any) -> list[Any]:
 
 
 def current_specs(tools: list[Any]) -> list[ToolSpec]:
-    specs: list[ToolSpec | None] = []
-    for item in tools:
-        if isinstance(item, ToolSpec):
-            specs.append(item)
-        else:
-            specs.extend(
-                map(_class_spec, [item] if isinstance(item, Tool) else item.current_tools())
-            )
-    return _refuse_duplicates([spec for spec in specs if spec])
+    return _refuse_duplicates([spec for item in tools for spec in _specs(item)])
+
+
+def _specs(item: Any) -> list[ToolSpec]:
+    if isinstance(item, ToolSpec):
+        return [item]
+    if isinstance(item, WithOptions):
+        return [replace(spec, **item._tool_options) for spec in _specs(item.__wrapped__)]
+    if isinstance(item, Tool):
+        return [spec] if (spec := _class_spec(item)) else []
+    options = getattr(type(item), "_tool_options", {})
+    return [replace(spec, **options) for one in item.current_tools() for spec in _specs(one)]
+
+
+def _is_stateful(item: Any) -> bool:
+    """Whether it is asked for its definitions before every request."""
+    if isinstance(item, WithOptions):
+        return _is_stateful(item.__wrapped__)
+    return isinstance(item, Tool) or hasattr(type(item), "current_tools")
 
 
 def _checked(item: Any) -> Any:
@@ -173,19 +176,14 @@ def _checked(item: Any) -> Any:
         raise TypeError(f"tools holds the class {item.__name__}. Pass {item.__name__}(...).")
     if isinstance(item, Tool) and not callable(getattr(item, "main", None)):
         raise TypeError(f"{type(item).__name__} needs a main() method that runs the call.")
-    if isinstance(item, Tool | ToolSpec) or hasattr(type(item), "current_tools"):
+    if isinstance(item, ToolSpec) or _is_stateful(item):
         return item
     if not callable(item):
         fix = "Pass agent.as_tool(...)" if hasattr(item, "as_tool") else "Use a function or a Tool"
         raise TypeError(f"tools holds a {type(item).__name__}. {fix}.")
-    signature = read_signature(item)
-    inner = item.func if isinstance(item, partial) else item
-    options = {
-        "name": getattr(inner, "__name__", type(inner).__name__),
-        "description": signature.description,
-        **getattr(inner, "_tool_options", {}),
-        **getattr(item, "_tool_options", {}),
-    }
+    layers = layers_of(item)
+    signature = read_signature(layers)
+    options = {"name": name_of(layers), "description": signature.description, **_options_in(layers)}
     if options["name"] == "<lambda>":
         raise SchemaError("A lambda has no name. Use def, or tool(name=...)(the_lambda).")
     tool_def_gen(options["name"])  # checks the name
@@ -193,9 +191,20 @@ def _checked(item: Any) -> Any:
         input_schema=signature.schema,
         implementation=item,
         function=item,
-        converters=signature.converters,
+        signature=signature,
         **options,
     )
+
+
+def _options_in(layers: list[Any]) -> Json:
+    is_generator = any(map(inspect.isgeneratorfunction, layers))
+    options = {**options_of(layers), "is_generator": is_generator}
+    # A Tool's own `main`, passed on its own, still has the options of its class.
+    owners = (layer.__self__ for layer in layers if inspect.ismethod(layer))
+    for owner in owners:
+        if isinstance(owner, Tool) and getattr(owner, "main", None) in layers:
+            options = options_of([owner]) | options
+    return options
 
 
 def _class_spec(item: Tool) -> ToolSpec | None:
@@ -207,18 +216,19 @@ def _class_spec(item: Tool) -> ToolSpec | None:
         raise SchemaError(
             f"{type(item).__name__}.tool_def() must return tool_def_gen(...) or None."
         )
-    name = tool_def_gen(function["name"])["function"]["name"]
+    layers = layers_of(item.main)
+    options = {"name": function["name"], "description": function.get("description") or ""}
+    options |= options_of([item]) | _options_in(layers)
+    if getattr(item, "needs_approval", False):  # an easy slip, and a costly one to ignore
+        options["needs_approval"] = True
+    tool_def_gen(options["name"])  # checks the name
     # A copy, so that later changes to the tool's state cannot change what was sent.
     schema = {"type": "object", "properties": {}, **plain(function.get("parameters") or {})}
-    refuse_remote_refs(schema, f"The tool {name!r}")
+    check_schema(schema, f"The tool {options['name']!r}")
     if "required" not in schema:
         parameters = inspect.signature(item.main).parameters
         optional = {p.name for p in parameters.values() if p.default is not p.empty}
         schema["required"] = [field for field in schema["properties"] if field not in optional]
-    options = {**item._tool_options, **getattr(item.main, "_tool_options", {})}
-    if getattr(item, "needs_approval", False):  # an easy slip, and a costly one to ignore
-        options["needs_approval"] = True
-    options |= {"name": name, "description": function.get("description") or ""}
     return ToolSpec(input_schema=schema, implementation=item, function=item.main, **options)
 
 

@@ -13,20 +13,19 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from stepframe._logic.handles import READER_SPEC, Scope, with_tables
+from stepframe._logic.arguments import to_python, validate
+from stepframe._logic.handles import READER_SPEC, Scope
 from stepframe._logic.history import OpenCall
-from stepframe._logic.output import explain
-from stepframe._logic.plain import SCALARS, json_text, plain, snapshot
+from stepframe._logic.plain import SCALARS, UNSHOWN, json_text, plain, snapshot
 from stepframe._logic.rows import MAY_HAVE_RUN, Row
 from stepframe._logic.tools import ToolSpec, current_specs
-from stepframe._logic.validation import closed, problems
 from stepframe._loop import effects
 from stepframe._loop.effects import Job, Steps
 from stepframe._loop.hooks import run_hook
 from stepframe._loop.turn import Span, Turn, Wishes
 from stepframe._values.calls import Status, ToolCall, ToolResult
 from stepframe._values.deltas import Carrier
-from stepframe._values.errors import CancelToolCall, HistoryError, PauseToolCall
+from stepframe._values.errors import CancelToolCall, HistoryError, PauseToolCall, SchemaError
 from stepframe._values.jsontext import Json
 from stepframe._values.logs import log
 from stepframe._values.usage import Ledger
@@ -120,8 +119,12 @@ def _check(turn: Turn, running: Running) -> Steps[bool]:
 
     if state.problem or spec is None:
         return refuse("error", f"Error: {state.problem}")
-    if problem := problems(row.arguments, closed(state.schema or {})):
-        return refuse("error", f"Error: invalid arguments for {spec.name}: {problem}")
+    try:
+        validate(row.arguments, spec, state.schema or {}, bool(turn.hooks["before_call"]))
+    except SchemaError:
+        raise
+    except ValueError as error:
+        return refuse("error", f"Error: invalid arguments for {spec.name}: {error}")
 
     call, pause = ToolCall(spec.name, snapshot(row.arguments), call_id), None
     for hook in turn.hooks["before_call"]:
@@ -131,16 +134,10 @@ def _check(turn: Turn, running: Running) -> Steps[bool]:
             pause = pause or str(raised) or "A hook asked for approval."
         except CancelToolCall as raised:
             return refuse("cancelled", f"Cancelled: {raised}")
-    arguments: Json = {}
-    for name, value in snapshot(call.arguments).items():
-        try:
-            if spec.takes_tables:
-                value = with_tables(value, spec.input_schema["properties"].get(name), history)
-            arguments[name] = spec.converters[name](value) if name in spec.converters else value
-        except Exception as error:
-            return refuse(
-                "error", f"Error: invalid arguments for {spec.name}: {name}: {explain(error)}"
-            )
+    try:
+        arguments = to_python(call.arguments, spec, history)
+    except ValueError as error:
+        return refuse("error", f"Error: invalid arguments for {spec.name}: {error}")
 
     if spec.needs_approval or pause or state.approved is not None:
         wanted = json_text(call.arguments)
@@ -153,7 +150,7 @@ def _check(turn: Turn, running: Running) -> Steps[bool]:
         scope = Scope(history, running_ledger := Ledger(turn.ledger))
         running.ledger = running_ledger
         function, twin = partial(function, scope), twin and partial(twin, scope)
-    running.job = Job(function, arguments, spec.timeout, twin)
+    running.job = Job(function, arguments, spec.timeout, twin, spec.is_generator)
     running.row = replace(row, arguments=snapshot(call.arguments))
     return True
 
@@ -246,7 +243,13 @@ def _keep(turn: Turn, running: Running, result: ToolResult) -> None:
             cells[key] = None if theirs is None else (own or 0) + theirs
     try:
         row = replace(old, response=snapshot(result.output), status=result.status, **cells)
-        row.shown(turn.history.limit)
+        text = row.shown(turn.history.limit).text
+        if not isinstance(row.response, str) and (lost := UNSHOWN.search(text)):
+            log().warning(
+                "The tool %s returned a %s, which cannot be shown to the model. Return a dict or "
+                "a dataclass, or give the class a __repr__.",
+                *(result.name, lost[1]),
+            )
     except Exception as error:
         log().exception("The result of %s cannot be shown", result.name)
         result.output = f"Error: the tool ran, but its result cannot be shown ({error!r:.200})."

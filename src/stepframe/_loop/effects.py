@@ -27,6 +27,7 @@ class Job:
     arguments: Json
     timeout: float | None = None
     async_function: Callable[..., Any] | None = None
+    is_generator: bool = False
     context: Context = field(default_factory=copy_context)
     done: bool = False
     timed_out: bool = False

@@ -12,6 +12,8 @@ from stepframe._logic.plain import snapshot
 from stepframe._logic.request import Draft
 from stepframe._logic.rows import Row
 from stepframe._logic.tools import checked_tools, current_specs
+from stepframe._logic.validation import check_schema
+from stepframe._logic.written_calls import is_written_call
 from stepframe._loop.ask import ask
 from stepframe._loop.calls import run_calls
 from stepframe._loop.effects import Steps
@@ -23,11 +25,19 @@ from stepframe._values.deltas import Carrier
 from stepframe._values.errors import LimitExceeded, OutputError
 from stepframe._values.jsontext import Json, clone
 
+# They shape the agent's answers, and would cut a hook's own request short.
+_ANSWER_OPTIONS = ("stop", "max_tokens", "max_completion_tokens")
+NOT_A_CALL = (
+    "That was a tool call written as text, so nothing was run. To use the tool, make a real tool "
+    "call. Otherwise answer in words."
+)
+
 
 def run_turn(turn: Turn) -> Steps[list[Json]]:
     """Carry the history on to the end of its turn. Returns the last deltas, ending with `done`."""
     history, output, limit = turn.history, turn.wishes.output, turn.settings.max_steps
     steps = repairs = 0
+    wrote_call = False
     if not history.unfinished:
         return _already_done(turn)
     while True:
@@ -48,7 +58,24 @@ def run_turn(turn: Turn) -> Steps[list[Json]]:
             return _cut_short(turn, finish, row)
         elif finish == "pause_turn":
             _carry_on(turn, None)
-        elif not step.tool_calls:
+        elif step.tool_calls:
+            wrote_call = False
+        elif not output and is_written_call(step.text, turn.wishes.offered):
+            history.swap(row, replace(row, status="error"))
+            if wrote_call:
+                raise OutputError(
+                    "The model keeps writing its tool call as text, so nothing was run. Check that "
+                    "the server has a tool-call parser for this model. The reply is in .text.",
+                    text=step.text,
+                )
+            wrote_call = True
+            _carry_on(turn, NOT_A_CALL)
+            yield {
+                "type": "retry",
+                "step": turn.step,
+                "reason": "it is a tool call written as text",
+            }
+        else:
             try:
                 return _done(turn, "stop", row, *(output.read(step.text) if output else ()))
             except ValueError as error:
@@ -83,11 +110,16 @@ def _step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]]:
             yield from run_hook("before_step", hook, step)
         choice = checked_choice(step.options.pop("tool_choice", choice))
         specs, options = current_specs(checked_tools(step.tools)), checked_options(step.options)
+        for spec in specs:
+            if not (spec.signature and spec.input_schema == spec.signature.schema):
+                check_schema(spec.input_schema, f"The tool {spec.name!r}")
     if choice not in ("none", "required") and all(spec.name != choice for spec in specs):
         choice = "auto"
 
     draft = Draft(step.messages, [spec.definition() for spec in specs], options, choice)
     draft.output, draft.is_repair, draft.citations = wishes.output, is_repair, settings.citations
+    if settings.citations:
+        draft.failed_calls = {row.call_id for row in history.rows if row.status != "ok"}
     draft.caching, draft.shared_prefix = settings.prompt_caching, PACER.get() is not None
     answer = yield from ask(turn, draft)
     wishes.offered = {} if choice == "none" else {spec.name: spec for spec in specs}
@@ -116,10 +148,14 @@ def _question(turn: Turn, messages: list[Json]) -> Json | None:
 
 
 def _aside(turn: Turn, options: Json, messages: list[Json]) -> Steps[str]:
-    plain_options = {name: value for name, value in options.items() if name != "stop"}
+    plain_options = {name: value for name, value in options.items() if name not in _ANSWER_OPTIONS}
     reply = (yield from ask(turn, Draft(messages, [], plain_options), aside=True)).reply
     if reply.finish != "stop":
-        raise OutputError(f"A hook's own request ended with {reply.finish!r}.", text=reply.text)
+        raise OutputError(
+            f"A hook's own request ended with {reply.finish!r}.",
+            text=reply.text,
+            reason=str(reply.finish),
+        )
     return reply.text
 
 
@@ -133,7 +169,7 @@ def _cut_short(turn: Turn, reason: str, row: Row) -> list[Json]:
     last = _done(turn, "length" if reason == "length" else "refusal", row)
     if turn.wishes.output or not turn.live:
         problem = "was cut off. Raise max_tokens" if reason == "length" else "was a refusal"
-        raise OutputError(f"The answer {problem}. See .text.", text=row.content)
+        raise OutputError(f"The answer {problem}. See .text.", text=row.content, reason=reason)
     return last
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from stepframe._logic.arguments import read_arguments
 from stepframe._logic.fragments import RawCall
 from stepframe._logic.history import History, OpenCall
+from stepframe._logic.matching import Values, matches
+from stepframe._logic.messages import text_of
 from stepframe._logic.rows import Row, new_call_id
 from stepframe._loop.ask import Answer
 from stepframe._loop.turn import Turn
-from stepframe._values.calls import Citation, Source
-from stepframe._values.jsontext import Json, mend, parse, shorten
+from stepframe._values.calls import Citation, CitedBy, Source
+from stepframe._values.jsontext import Json, dumps, mend, parse, shorten
 
 
 def record(turn: Turn, answer: Answer) -> list[Row]:
@@ -54,9 +58,9 @@ def _open(raw: RawCall, turn: Turn) -> tuple[Json, OpenCall]:
     spec = offered.get(raw.name)
     call = OpenCall(raw.arguments, spec.input_schema if spec else None)
     try:
-        arguments = parse(call.raw)
-        if not isinstance(arguments, dict):
-            raise ValueError("they must be an object")
+        arguments = read_arguments(call.raw, spec)
+        if dumps(arguments) != dumps(parse(call.raw)):
+            call.raw = dumps(arguments)
     except ValueError as error:
         arguments = {}  # some servers refuse, for ever, a history that holds broken JSON
         call.problem = f"The arguments are not valid JSON ({error}): {shorten(call.raw, 400)}"
@@ -68,16 +72,37 @@ def _open(raw: RawCall, turn: Turn) -> tuple[Json, OpenCall]:
 
 def _citations(answer: Answer, history: History) -> list[Citation] | None:
     reply, known = answer.reply, answer.prepared.sources
-    text, found = reply.text, []
-    for start, end, names in sorted(reply.spans + (reply.markers.spans if reply.markers else [])):
-        # Cohere numbers the documents of a result: "<call id>:0".
-        ids = (known.get(name) or known.get(name.rpartition(":")[0]) for name in names)
+    found: list[Citation] = []
+
+    def cite(start: int, end: int, ids: Iterable[str | None], by: CitedBy) -> None:
         rows = (history.row(call_id) for call_id in dict.fromkeys(ids) if call_id)
         sources = [
             Source(id=row.call_id, name=row.content["name"], response=row.shown(history.limit).text)
             for row in rows
             if row
         ]
-        if sources and 0 <= start < end <= len(text):
-            found.append(Citation(start=start, end=end, text=text[start:end], sources=sources))
-    return found or None
+        if sources and 0 <= start < end <= len(reply.text):
+            text = reply.text[start:end]
+            found.append(Citation(start=start, end=end, text=text, sources=sources, by=by))
+
+    for start, end, names in reply.spans:
+        # Cohere numbers the documents of a result: "<call id>:0".
+        cite(
+            start, end, (known.get(n) or known.get(n.rpartition(":")[0]) for n in names), "provider"
+        )
+    for start, end, names in reply.markers.spans if reply.markers else ():
+        cite(start, end, map(known.get, names), "model")
+    if not found and answer.prepared.cites and known and not reply.calls:
+        for start, end, call_id in _matches(reply.text, set(known.values()), history):
+            cite(start, end, [call_id], "match")
+    return sorted(found, key=lambda citation: (citation["start"], citation["end"])) or None
+
+
+def _matches(text: str, sent: set[str], history: History) -> list[tuple[int, int, str]]:
+    results = {
+        row.call_id: row.shown(history.limit).values()
+        for row in history.rows
+        if row.call_id in sent and row.status == "ok"
+    }
+    said = "\n".join(text_of(row.content) for row in history.rows if row.role == "user")
+    return matches(text, results, Values.of_prose(said))

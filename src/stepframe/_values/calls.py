@@ -9,6 +9,7 @@ from stepframe._values.usage import Usage
 
 Status = Literal["ok", "error", "cancelled", "pending", "needs_approval", "interrupted", "partial"]
 Reason = Literal["stop", "length", "refusal", "paused", "stopped"]
+CitedBy = Literal["provider", "model", "match"]
 
 
 @dataclass
@@ -40,12 +41,17 @@ class Source(TypedDict):
 
 
 class Citation(TypedDict):
-    """A span of the answer, `answer[start:end] == text`, and the results that support it."""
+    """A span of the answer, `answer[start:end] == text`, and the results that support it.
+
+    `by` says who made it: the `"provider"`, the `"model"` with its markers, or a `"match"` of a
+    value in the answer with one result.
+    """
 
     start: int
     end: int
     text: str
     sources: list[Source]
+    by: CitedBy
 
 
 @dataclass

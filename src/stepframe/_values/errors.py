@@ -55,11 +55,14 @@ class LimitExceeded(StepframeError):
 
 
 class OutputError(StepframeError):
-    """The answer was cut off, refused, or stayed invalid. `text` is what the model wrote."""
+    """The answer was cut off, refused, or stayed invalid. `text` is what the model wrote.
 
-    def __init__(self, problem: str, *, text: str = "") -> None:
+    `reason` is `"length"`, `"refusal"` or `"invalid"`.
+    """
+
+    def __init__(self, problem: str, *, text: str = "", reason: str = "invalid") -> None:
         super().__init__(problem)
-        self.text = text
+        self.text, self.reason = text, reason
 
 
 class SchemaError(StepframeError, ValueError):

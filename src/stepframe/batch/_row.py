@@ -91,8 +91,8 @@ class Recipe:
         if result.reason == "paused":
             return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
         output = result.output
-        if hasattr(output, "model_dump"):
-            output = output.model_dump(mode="json", by_alias=True)
+        if (wanted := _of(agent).wishes.output) and wanted.type and result.reason == "stop":
+            output = wanted.type.dump(output)
         return Outcome("ok", None, result.text, output)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from stepframe._logic.output import Output
-from stepframe._logic.signatures import tidy
 from stepframe._values.jsontext import Json, mend
 from stepframe.batch._row import Outcome
 
@@ -19,8 +18,8 @@ class Table:
     def __init__(self, index: pd.Index[Any], output: Output | None) -> None:
         self._index, self._is_text = index, output is None
         schema: Json = {"type": "string"} if output is None else output.schema or {"type": "object"}
-        if output and output.model:  # aliases and computed fields, as `model_dump` gives them
-            schema = tidy(output.model.model_json_schema(mode="serialization"))
+        if output and output.type:  # aliases and computed fields, as `model_dump` gives them
+            schema = output.type.schema("serialization")
         if root := schema.get("$ref"):  # a recursive model
             schema = schema.get("$defs", {}).get(root.rpartition("/")[2], schema)
         self._has_fields = schema.get("type") == "object" or "properties" in schema

@@ -7,12 +7,8 @@ import zlib
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
-import jsonschema
-import referencing
-from referencing.jsonschema import DRAFT202012
-
 from stepframe import Tool, tool
-from stepframe._logic.validation import problems, refuse_remote_refs, subschemas
+from stepframe._logic.validation import check_schema, problems, resolve
 from stepframe._values.jsontext import Json
 
 _UNIONS = ("oneOf", "anyOf", "allOf")
@@ -51,23 +47,15 @@ def alias_of(prefix: str, name: str, names: Collection[str]) -> str:
 
 def _parameters(schema: Json) -> Json:
     """The schema as providers take it. Raises for one that would break a request or a check."""
-    draft = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-    draft.check_schema(schema)
-    refuse_remote_refs(schema, "It")
+    check_schema(schema, "It")
     sent = {key: value for key, value in schema.items() if key not in _REFUSED_AT_ROOT}
     sent = {"required": [], **sent, "properties": dict(schema.get("properties", {}))}
     for branch in (branch for key in _UNIONS for branch in schema.get(key, ())):
         if "$ref" in branch:
-            branch = _resolver(schema).lookup(branch["$ref"]).contents
+            branch = resolve(branch["$ref"], schema)
         for name, field in branch.get("properties", {}).items():
             known = sent["properties"].setdefault(name, field)
             if known != field and name not in schema.get("properties", ()):
                 sent["properties"][name] = {"anyOf": [known, field]}
-    for whole in (schema, sent):
-        for node, _ in subschemas(whole):
-            _resolver(whole).lookup(node.get("$ref", "#"))
+    check_schema(sent, "It")
     return sent
-
-
-def _resolver(schema: Json) -> Any:
-    return referencing.Registry().resolver_with_root(DRAFT202012.create_resource(schema))

@@ -29,7 +29,7 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from stepframe._logic.images import draw, is_figure, is_image, upright
-from stepframe._logic.plain import SCALARS, fields_of, plain
+from stepframe._logic.plain import BYTES, SCALARS, fields_of, plain
 from stepframe._logic.rows import Row, checked_row
 from stepframe._logic.tables import is_table
 from stepframe._values.errors import HistoryError
@@ -171,6 +171,8 @@ def _stand_in(value: Any) -> Any:
         return str.__str__(value)  # a subclass may print as something else
     if isinstance(value, Enum):
         return value.value
+    if isinstance(value, BYTES):
+        return bytes(value)
     if (named := fields_of(value)) is not None:
         return dict(named)
     return list(value) if isinstance(value, list | tuple) else plain(value, lambda media: media)

@@ -12,6 +12,7 @@ class Wire:
 
     finished = False  # the reply is whole, so losing the connection now loses nothing of it
     done = False  # nothing more will come
+    _has_streamed = False
 
     def translate(self, event: Json) -> list[Json]:
         choices = event.get("choices")
@@ -20,7 +21,11 @@ class Wire:
         if choices[0].get("finish_reason"):
             self.finished = True
         if message := choices[0].get("message"):  # a server that ignored `stream`
-            choices[0].setdefault("delta", message)
+            if not self._has_streamed:  # otherwise it only repeats what came in pieces
+                choices[0].setdefault("delta", message)
+        elif not self._has_streamed:
+            piece = choices[0].get("delta") or {}
+            self._has_streamed = bool(piece.get("content") or piece.get("tool_calls"))
         return [event]
 
     def close(self) -> list[Json]:
