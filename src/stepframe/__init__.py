@@ -1,12 +1,12 @@
 """Multi-step tool-calling agents whose history is a pandas DataFrame. The manual is `llms.txt`."""
 
 from stepframe._agent import Agent
-from stepframe._edges.models.direct import OpenAICompatible
-from stepframe._logic.tools import Tool, ToolSpec, tool
 from stepframe._loop.hooks import Step
-from stepframe._values.calls import Citation, Result, ToolCall, ToolResult
-from stepframe._values.deltas import Delta
-from stepframe._values.errors import (
+from stepframe._models.model import Model
+from stepframe._models.openai_compatible import OpenAICompatible
+from stepframe._tools.tool import Tool, ToolSpec, tool
+from stepframe._types.deltas import Delta
+from stepframe._types.errors import (
     AuthError,
     CancelToolCall,
     ContextOverflow,
@@ -20,8 +20,8 @@ from stepframe._values.errors import (
     StepframeError,
     StreamInterrupted,
 )
-from stepframe._values.model import Model
-from stepframe._values.usage import Usage
+from stepframe._types.results import Citation, Result, ToolCall, ToolResult
+from stepframe._types.usage import Usage
 from stepframe.batch import arun_batch, run_batch
 
 __all__ = [

@@ -7,19 +7,19 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequen
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from stepframe._logic.options import checked_options
-from stepframe._logic.tools import AnyTool, ToolSpec, checked_tools
 from stepframe._loop.hooks import HOOKS, Hooks, Step, checked_hooks
-from stepframe._values.calls import Result, ToolCall, ToolResult
-from stepframe._values.deltas import Delta
-from stepframe._values.jsontext import Json
-from stepframe._values.model import Model, Profile
-from stepframe._values.usage import Ledger, Usage
+from stepframe._models.model import Model, Profile
+from stepframe._models.options import checked_options
+from stepframe._tools.tool import AnyTool, ToolSpec, checked_tools
+from stepframe._types.deltas import Delta
+from stepframe._types.json import Json
+from stepframe._types.results import Result, ToolCall, ToolResult
+from stepframe._types.usage import Ledger, Usage
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stepframe._edges.conversation import Conversation
+    from stepframe._runtime.conversation import Conversation
 
 Tools = Iterable[AnyTool] | None
 JsonMode = bool | Json | type[Any] | None
@@ -82,11 +82,11 @@ class Agent:
             db: A SQLite path or a `postgresql://` URL that stores `session` as it goes.
             options: LiteLLM parameters such as `api_key` or `temperature`, as are `params`.
         """
-        from stepframe._arguments import checked_number, checked_routes
-        from stepframe._edges.conversation import Conversation
-        from stepframe._logic.history import History
-        from stepframe._logic.rows import Row
+        from stepframe._history.history import History
+        from stepframe._history.rows import Row
         from stepframe._loop.turn import Settings
+        from stepframe._runtime.conversation import Conversation
+        from stepframe._settings import checked_number, checked_routes
 
         if not isinstance(system_message, str | None):
             raise TypeError(f"system_message must be text, not {type(system_message).__name__}.")
@@ -114,7 +114,7 @@ class Agent:
         if earlier := vars(self).get("_stepframe"):
             earlier.close()
         if db is not None and session is not None:
-            from stepframe._edges.storage.store import Store
+            from stepframe._storage.store import Store
 
             conversation.resume(Store(db, session))
         vars(self)["_stepframe"] = conversation
@@ -143,7 +143,7 @@ class Agent:
             execute_tools: False ends the turn `paused`, with the calls in `pending`.
             options: LiteLLM parameters for this turn.
         """
-        from stepframe._turns import start
+        from stepframe._runtime.start import start
 
         given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
         run = start(self, "sync", True, user_message, *given, execute_tools, options)
@@ -163,8 +163,8 @@ class Agent:
         options: Json | None = None,
     ) -> AsyncGenerator[Delta, None]:
         """`chat` for `async for`. Plain tools run in threads, so the event loop is not blocked."""
-        from stepframe._edges.drivers import AsyncDeltas
-        from stepframe._turns import start
+        from stepframe._runtime.drivers import AsyncDeltas
+        from stepframe._runtime.start import start
 
         given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
         run = start(self, "async", True, user_message, *given, execute_tools, options)
@@ -175,7 +175,7 @@ class Agent:
 
         An answer that was cut off or refused is an `OutputError`.
         """
-        from stepframe._turns import start
+        from stepframe._runtime.start import start
 
         for delta in start(self, "sync", False, user_message, **arguments).deltas():
             last = delta
@@ -183,7 +183,7 @@ class Agent:
 
     async def arun(self, user_message: Any = None, **arguments: Any) -> Result:
         """`run` for `await`."""
-        from stepframe._turns import start
+        from stepframe._runtime.start import start
 
         async for delta in start(self, "async", False, user_message, **arguments).deltas():
             last = delta
@@ -225,7 +225,7 @@ class Agent:
 
     @max_usd.setter
     def max_usd(self, usd: float | None) -> None:
-        from stepframe._arguments import checked_number
+        from stepframe._settings import checked_number
 
         _of(self).ledger.max_usd = checked_number("max_usd", usd, 0, whole=False, none=True)
 
@@ -246,7 +246,7 @@ class Agent:
         self, *, before_call: Hooks = None, after_call: Hooks = None
     ) -> list[ToolResult]:
         """Run the `pending` calls, up to any that needs approval. `chat()` then carries on."""
-        from stepframe._turns import start_by_hand
+        from stepframe._runtime.start import start_by_hand
 
         results: list[ToolResult] = []
         for _ in start_by_hand(self, "sync", results, before_call, after_call).deltas():
@@ -257,7 +257,7 @@ class Agent:
         self, *, before_call: Hooks = None, after_call: Hooks = None
     ) -> list[ToolResult]:
         """`execute_tool_calls` for `await`."""
-        from stepframe._turns import start_by_hand
+        from stepframe._runtime.start import start_by_hand
 
         results: list[ToolResult] = []
         async for _ in start_by_hand(self, "async", results, before_call, after_call).deltas():
@@ -266,24 +266,24 @@ class Agent:
 
     def as_tool(self, name: str, description: str) -> ToolSpec:
         """This agent as a tool that takes one string. Each call starts a fresh conversation."""
-        from stepframe._edges.sub_agent import sub_agent_tool
-        from stepframe._turns import hooks_of
+        from stepframe._runtime.start import hooks_of
+        from stepframe._runtime.sub_agent import sub_agent_tool
 
         return sub_agent_tool(name, description, self, partial(_of, self), partial(hooks_of, self))
 
     def to_openai(self) -> list[Json]:
         """The history as OpenAI-style messages, which can be assigned to `messages`."""
-        from stepframe._logic.messages import to_messages
-        from stepframe._logic.repair import Repair
+        from stepframe._history.openai_messages import to_messages
+        from stepframe._models.messages import ValidMessages
 
         history = _of(self).history
         history.read_back()
-        messages = Repair(to_messages(history.rows, history.limit), Profile("")).messages
+        messages = ValidMessages(to_messages(history.rows, history.limit), Profile("")).messages
         return [{k: v for k, v in message.items() if k != "provider_data"} for message in messages]
 
     def save(self, path: Path) -> None:
         """Write the history, usage and open calls to a JSON Lines file, atomically."""
-        from stepframe._edges.storage.files import write_file
+        from stepframe._storage.jsonl import write_file
 
         conversation = _of(self)
         conversation.history.read_back()
@@ -291,12 +291,12 @@ class Agent:
 
     def load(self, path: Path) -> None:
         """Take up a conversation that `save` wrote. A damaged file changes nothing."""
-        from stepframe._edges.storage.files import read_file
+        from stepframe._storage.jsonl import read_file
 
         _of(self).load(*read_file(path))
 
     def _repr_html_(self) -> str:
-        from stepframe._edges.transcript import transcript_html
+        from stepframe.display._transcript import transcript_html
 
         history = _of(self).history
         history.read_back()

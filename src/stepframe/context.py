@@ -13,10 +13,10 @@ from itertools import pairwise
 from typing import Any
 
 from stepframe import OutputError, Step
-from stepframe._logic.messages import text_of
-from stepframe._logic.request import IMAGE_TOKENS, estimate_tokens
-from stepframe._values.jsontext import Json, encode
-from stepframe._values.logs import log
+from stepframe._history.openai_messages import text_of
+from stepframe._models.prepare import IMAGE_TOKENS, estimate_tokens
+from stepframe._types.json import Json, encode
+from stepframe._types.logs import log
 
 __all__ = ["keep_last", "summarize_older"]
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from stepframe._values.errors import SchemaError
-from stepframe._values.jsontext import Json, clone
+from stepframe._types.errors import SchemaError
+from stepframe._types.json import Json, copy_json
 
 __all__ = [
     "AnyOf",
@@ -238,7 +238,7 @@ def _is_gap(value: Any) -> bool:
 def _schema_of(field: _Field) -> Json:
     if not isinstance(field, _Field):
         raise SchemaError(f"Expected a builder such as Str('name'), not {field!r}.")
-    schema: Json = clone(field.schema)
+    schema: Json = copy_json(field.schema)
     return schema
 
 

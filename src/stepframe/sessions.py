@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from stepframe._edges.storage.database import Sql, Sqlite, database_at
-from stepframe._edges.storage.store import busy, checked_name, read_sessions
-from stepframe._values.errors import HistoryError
+from stepframe._storage.database import Sql, Sqlite, database_at
+from stepframe._storage.store import busy, checked_name, read_sessions
+from stepframe._types.errors import HistoryError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ class Sessions:
         """
         import pandas as pd
 
-        from stepframe._edges.frame import _build
+        from stepframe._history.dataframe import _build
 
         sessions = read_sessions(self._database)
         own: dict[Any, str] = {}

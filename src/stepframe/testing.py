@@ -8,13 +8,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
-from stepframe._logic.messages import text_of
-from stepframe._logic.plain import json_text
-from stepframe._logic.request import estimate_tokens
-from stepframe._logic.rows import ROLES
-from stepframe._values.calls import ToolCall
-from stepframe._values.jsontext import Json, clone, parse
-from stepframe._values.model import Profile
+from stepframe._content.values import json_text
+from stepframe._history.openai_messages import text_of
+from stepframe._history.rows import ROLES
+from stepframe._models.model import Profile
+from stepframe._models.prepare import estimate_tokens
+from stepframe._types.json import Json, copy_json, parse
+from stepframe._types.results import ToolCall
 
 __all__ = ["ScriptedModel"]
 
@@ -42,7 +42,7 @@ class ScriptedModel:
 
     def stream(self, request: Json) -> Iterator[Json]:
         """Yield the next reply's chunks."""
-        self.requests.append(clone(request))
+        self.requests.append(copy_json(request))
         _check(request["messages"])
         if not self._replies:
             raise AssertionError(

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from stepframe._logic.messages import text_of, to_messages
-from stepframe._logic.plain import json_text
+from stepframe._content.values import json_text
+from stepframe._history.openai_messages import text_of, to_messages
 from stepframe._loop import turn as turns
-from stepframe._values.jsontext import Json
+from stepframe._types.json import Json
 
 try:
     from opentelemetry import context, trace
@@ -89,7 +89,7 @@ class _Span:
         failure = type(error).__name__ if isinstance(error, Exception) else None
         if row := facts.get("row"):
             self._set({"stepframe.status": row.status})
-            self._reveal("tool.call.result", lambda: row.shown(self.limit).text)
+            self._reveal("tool.call.result", lambda: row.rendered(self.limit).text)
             if row.status != "interrupted":
                 failure = (failure or "tool_error") if row.status == "error" else None
         elif error and not failure:  # a break, a cancellation or Ctrl-C

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from stepframe import Agent, ToolCall, tool
-from stepframe._edges.conversation import Conversation
+from stepframe._runtime.conversation import Conversation
 from stepframe.sessions import Sessions
 from stepframe.testing import ScriptedModel
 

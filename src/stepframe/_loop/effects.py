@@ -7,7 +7,7 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from stepframe._values.jsontext import Json
+from stepframe._types.json import Json
 
 T = TypeVar("T")
 Effect = tuple[str, tuple[Any, ...]]
@@ -20,7 +20,7 @@ FINISHED = object()
 
 
 @dataclass(eq=False)
-class Job:
+class ToolRun:
     """One run of a tool. The driver fills in `output` or `error`, then sets `done`."""
 
     function: Callable[..., Any]
@@ -39,7 +39,7 @@ def open_stream(model: Any, request: Json) -> Effect:
     return "open_stream", (model, request)
 
 
-def start(jobs: list[Job]) -> Effect:
+def start(jobs: list[ToolRun]) -> Effect:
     return "start", (jobs,)
 
 

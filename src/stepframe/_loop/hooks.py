@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepframe._logic.shown import user_content
-from stepframe._logic.tools import ToolSpec
+from stepframe._content.rendering import user_content
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
-from stepframe._values.calls import ToolCall
-from stepframe._values.jsontext import Json
-from stepframe._values.usage import Usage, no_usage
+from stepframe._tools.tool import ToolSpec
+from stepframe._types.json import Json
+from stepframe._types.results import ToolCall
+from stepframe._types.usage import Usage, no_usage
 
 Hook = Callable[..., Any]
 Hooks = Hook | Sequence[Hook] | None

@@ -5,25 +5,25 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from stepframe._logic.handles import with_reader
-from stepframe._logic.messages import text_of, to_request_messages
-from stepframe._logic.options import checked_options
-from stepframe._logic.plain import snapshot
-from stepframe._logic.request import Draft
-from stepframe._logic.rows import Row
-from stepframe._logic.tools import checked_tools, current_specs
-from stepframe._logic.validation import check_schema
-from stepframe._logic.written_calls import is_written_call
-from stepframe._loop.ask import ask
-from stepframe._loop.calls import run_calls
+from stepframe._content.values import snapshot
+from stepframe._history.openai_messages import text_of, to_request_messages
+from stepframe._history.rows import Row
 from stepframe._loop.effects import Steps
 from stepframe._loop.hooks import Step, run_hook
 from stepframe._loop.record import record
+from stepframe._loop.request import ask
+from stepframe._loop.tool_calls import run_calls
 from stepframe._loop.turn import PACER, Turn
-from stepframe._values.calls import Reason, Result, ToolCall, ToolResult
-from stepframe._values.deltas import Carrier
-from stepframe._values.errors import LimitExceeded, OutputError
-from stepframe._values.jsontext import Json, clone
+from stepframe._models.options import checked_options
+from stepframe._models.prepare import Draft
+from stepframe._schemas.validation import check_schema
+from stepframe._tools.handles import with_reader
+from stepframe._tools.tool import checked_tools, current_specs
+from stepframe._tools.written_calls import is_written_call
+from stepframe._types.deltas import DeltaWithValue
+from stepframe._types.errors import LimitExceeded, OutputError
+from stepframe._types.json import Json, copy_json
+from stepframe._types.results import Reason, Result, ToolCall, ToolResult
 
 # They shape the agent's answers, and would cut a hook's own request short.
 _ANSWER_OPTIONS = ("stop", "max_tokens", "max_completion_tokens")
@@ -35,7 +35,7 @@ NOT_A_CALL = (
 
 def run_turn(turn: Turn) -> Steps[list[Json]]:
     """Carry the history on to the end of its turn. Returns the last deltas, ending with `done`."""
-    history, output, limit = turn.history, turn.wishes.output, turn.settings.max_steps
+    history, output, limit = turn.history, turn.turn_settings.output, turn.settings.max_steps
     steps = repairs = 0
     wrote_call = False
     if not history.unfinished:
@@ -60,7 +60,7 @@ def run_turn(turn: Turn) -> Steps[list[Json]]:
             _carry_on(turn, None)
         elif step.tool_calls:
             wrote_call = False
-        elif not output and is_written_call(step.text, turn.wishes.offered):
+        elif not output and is_written_call(step.text, turn.turn_settings.offered):
             history.swap(row, replace(row, status="error"))
             if wrote_call:
                 raise OutputError(
@@ -94,17 +94,17 @@ def run_by_hand(turn: Turn, results: list[ToolResult]) -> Steps[list[Json]]:
 
 
 def _step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]]:
-    history, settings, wishes = turn.history, turn.settings, turn.wishes
+    history, settings, turn_settings = turn.history, turn.settings, turn.turn_settings
     turn.ledger.check()
     turn.step += 1
     specs = current_specs(turn.tools)
     history.read_back()
     messages = to_request_messages(history.rows, history.limit)
-    specs, options = with_reader(specs, history), settings.options | wishes.options
+    specs, options = with_reader(specs, history), settings.options | turn_settings.options
     step = Step(turn.step, messages, specs, options, history.notes, partial(_aside, turn, options))
-    choice = wishes.tool_choice
+    choice = turn_settings.tool_choice
     if hooks := turn.hooks["before_step"]:
-        step.tools, step.options = [spec.copy() for spec in specs], clone(options)
+        step.tools, step.options = [spec.copy() for spec in specs], copy_json(options)
         step.question = _question(turn, messages)
         for hook in hooks:
             yield from run_hook("before_step", hook, step)
@@ -117,20 +117,24 @@ def _step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]]:
         choice = "auto"
 
     draft = Draft(step.messages, [spec.definition() for spec in specs], options, choice)
-    draft.output, draft.is_repair, draft.citations = wishes.output, is_repair, settings.citations
+    draft.output, draft.is_repair, draft.citations = (
+        turn_settings.output,
+        is_repair,
+        settings.citations,
+    )
     if settings.citations:
         draft.failed_calls = {row.call_id for row in history.rows if row.status != "ok"}
     draft.caching, draft.shared_prefix = settings.prompt_caching, PACER.get() is not None
     answer = yield from ask(turn, draft)
-    wishes.offered = {} if choice == "none" else {spec.name: spec for spec in specs}
-    if wishes.tool_choice != "none":
-        wishes.tool_choice = "auto"
+    turn_settings.offered = {} if choice == "none" else {spec.name: spec for spec in specs}
+    if turn_settings.tool_choice != "none":
+        turn_settings.tool_choice = "auto"
     rows = record(turn, answer)
 
     step.text, step.usage, step._answered = answer.reply.text, answer.usage, True
     calls = (row for row in rows if row.role == "tool")
     step.tool_calls = [
-        ToolCall(row.content["name"], clone(row.arguments), row.call_id) for row in calls
+        ToolCall(row.content["name"], copy_json(row.arguments), row.call_id) for row in calls
     ]
     try:
         for hook in turn.hooks["after_step"]:
@@ -167,7 +171,7 @@ def _carry_on(turn: Turn, message: object) -> None:
 
 def _cut_short(turn: Turn, reason: str, row: Row) -> list[Json]:
     last = _done(turn, "length" if reason == "length" else "refusal", row)
-    if turn.wishes.output or not turn.live:
+    if turn.turn_settings.output or not turn.live:
         problem = "was cut off. Raise max_tokens" if reason == "length" else "was a refusal"
         raise OutputError(f"The answer {problem}. See .text.", text=row.content, reason=reason)
     return last
@@ -175,7 +179,7 @@ def _cut_short(turn: Turn, reason: str, row: Row) -> list[Json]:
 
 def _already_done(turn: Turn) -> list[Json]:
     """The last answer again, for a caller who resumes without knowing how far the turn got."""
-    rows, output = turn.history.rows, turn.wishes.output
+    rows, output = turn.history.rows, turn.turn_settings.output
     if not rows or rows[-1].role != "assistant" or rows[-1].status != "ok":
         return _done(turn, "stop")
     text = text_of(rows[-1].content)
@@ -200,8 +204,8 @@ def _done(
     result = Result(text, output, citations, turn.ledger.usage.copy(), reason)
     keys = {"reason": reason, "text": text, "output": as_json, "usage": result.usage.copy()}
     return [
-        *({"type": "citation", "step": turn.step, **citation} for citation in clone(citations)),
-        Carrier(result, type="done", step=turn.step, **keys),
+        *({"type": "citation", "step": turn.step, **citation} for citation in copy_json(citations)),
+        DeltaWithValue(result, type="done", step=turn.step, **keys),
     ]
 
 

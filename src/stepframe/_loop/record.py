@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from stepframe._logic.arguments import read_arguments
-from stepframe._logic.fragments import RawCall
-from stepframe._logic.history import History, OpenCall
-from stepframe._logic.matching import Values, matches
-from stepframe._logic.messages import text_of
-from stepframe._logic.rows import Row, new_call_id
-from stepframe._loop.ask import Answer
+from stepframe._citations.matching import Values, matches
+from stepframe._history.history import History, OpenCall
+from stepframe._history.openai_messages import text_of
+from stepframe._history.rows import Row, new_call_id
+from stepframe._loop.request import Answer
 from stepframe._loop.turn import Turn
-from stepframe._values.calls import Citation, CitedBy, Source
-from stepframe._values.jsontext import Json, dumps, mend, parse, shorten
+from stepframe._models.call_fragments import RawCall
+from stepframe._tools.arguments import read_arguments
+from stepframe._types.json import Json, dumps, fix_surrogates, parse, shorten
+from stepframe._types.results import Citation, CitedBy, Source
 
 
 def record(turn: Turn, answer: Answer) -> list[Row]:
@@ -37,7 +37,7 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
     if reply.finish == "length":
         rows[0] = replace(rows[0], status="partial", provider_data=None)
     for raw in raw_calls:
-        call_id = mend(raw.id)
+        call_id = fix_surrogates(raw.id)
         while not call_id or call_id in history.ids:
             call_id = new_call_id()
         history.ids.add(call_id)
@@ -46,7 +46,7 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
         arguments, call = _open(raw, turn)
         call.plan = "" if opened else reply.text
         opened[call_id] = call
-        content = {"name": mend(raw.name), "id": call_id}
+        content = {"name": fix_surrogates(raw.name), "id": call_id}
         rows.append(Row("tool", content, arguments, status="pending", **shared))
     rows[0] = replace(rows[0], **answer.cells(turn))
     history.append(*rows, calls=opened)
@@ -54,7 +54,7 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
 
 
 def _open(raw: RawCall, turn: Turn) -> tuple[Json, OpenCall]:
-    offered = turn.wishes.offered
+    offered = turn.turn_settings.offered
     spec = offered.get(raw.name)
     call = OpenCall(raw.arguments, spec.input_schema if spec else None)
     try:
@@ -77,7 +77,9 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
     def cite(start: int, end: int, ids: Iterable[str | None], by: CitedBy) -> None:
         rows = (history.row(call_id) for call_id in dict.fromkeys(ids) if call_id)
         sources = [
-            Source(id=row.call_id, name=row.content["name"], response=row.shown(history.limit).text)
+            Source(
+                id=row.call_id, name=row.content["name"], response=row.rendered(history.limit).text
+            )
             for row in rows
             if row
         ]
@@ -100,7 +102,7 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
 
 def _matches(text: str, sent: set[str], history: History) -> list[tuple[int, int, str]]:
     results = {
-        row.call_id: row.shown(history.limit).values()
+        row.call_id: row.rendered(history.limit).values()
         for row in history.rows
         if row.call_id in sent and row.status == "ok"
     }

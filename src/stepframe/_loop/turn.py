@@ -7,18 +7,18 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from stepframe._logic.history import History
-from stepframe._logic.options import SAVED
-from stepframe._logic.output import Output
-from stepframe._logic.plain import plain
-from stepframe._logic.tools import ToolSpec
+from stepframe._content.values import to_jsonable
+from stepframe._history.history import History
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
 from stepframe._loop.hooks import Hook
-from stepframe._values.errors import ModelError
-from stepframe._values.jsontext import Json
-from stepframe._values.model import Model
-from stepframe._values.usage import Ledger
+from stepframe._models.model import Model
+from stepframe._models.options import SAVED
+from stepframe._schemas.output import Output
+from stepframe._tools.tool import ToolSpec
+from stepframe._types.errors import ModelError
+from stepframe._types.json import Json
+from stepframe._types.usage import Ledger
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Settings:
 
 
 @dataclass
-class Wishes:
+class TurnSettings:
     """The arguments of `chat`. They last until the turn is finished, over any pauses."""
 
     tools: list[Any] | None = None
@@ -68,11 +68,13 @@ class Wishes:
             "hooks": sorted({*self.lost.get("hooks", ()), *self.hooks}),
             "output": self.output and {"name": self.output.name, "schema": self.output.schema},
             "tool_choice": self.tool_choice,
-            "options": plain({name: self.options[name] for name in self.options if name in SAVED}),
+            "options": to_jsonable(
+                {name: self.options[name] for name in self.options if name in SAVED}
+            ),
         }
 
     @classmethod
-    def from_state(cls, state: Json) -> Wishes:
+    def from_state(cls, state: Json) -> TurnSettings:
         return cls(
             output=state["output"] and Output(**state["output"]),
             tool_choice=state["tool_choice"],
@@ -109,7 +111,7 @@ tracer: Span | None = None  # the parent of every turn's span, while tracing is 
 @dataclass
 class Turn:
     settings: Settings
-    wishes: Wishes
+    turn_settings: TurnSettings
     hooks: dict[str, list[Hook]]
     history: History
     ledger: Ledger
@@ -123,7 +125,7 @@ class Turn:
 
     @property
     def tools(self) -> list[Any]:
-        return self.settings.tools if self.wishes.tools is None else self.wishes.tools
+        return self.settings.tools if self.turn_settings.tools is None else self.turn_settings.tools
 
     def save(self, claims: Sequence[str] = ()) -> Steps[set[str]]:
         if (store := self.store) is None:

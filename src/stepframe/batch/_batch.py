@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from stepframe._agent import Agent
-from stepframe._arguments import checked_number
-from stepframe._logic.output import checked_output
-from stepframe._values.errors import StepframeError
+from stepframe._schemas.output import checked_output
+from stepframe._settings import checked_number
+from stepframe._types.errors import StepframeError
 from stepframe.batch._budget import Budget
 from stepframe.batch._checkpoint import Checkpoint
+from stepframe.batch._executor import submit
 from stepframe.batch._inputs import Inputs
-from stepframe.batch._pace import Pace
-from stepframe.batch._row import STOPPED, Outcome, Recipe, failed
-from stepframe.batch._slices import submit
-from stepframe.batch._table import Table
+from stepframe.batch._rate_limit import RateLimiter
+from stepframe.batch._results import ResultTable
+from stepframe.batch._row import STOPPED, Outcome, RowRunner, failed
 
 with warnings.catch_warnings():  # a notebook without ipywidgets gets the text bar, which is fine
     warnings.simplefilter("ignore")
@@ -32,7 +32,7 @@ with warnings.catch_warnings():  # a notebook without ipywidgets gets the text b
 SAME_FAILURES = 25  # with no success among them, they are not the fault of their rows
 
 
-class Job(NamedTuple):
+class BatchRow(NamedTuple):
     at: int
     message: Any
     key: str  # in the checkpoint
@@ -63,16 +63,16 @@ class Batch:
         if executor is not None:
             self._lanes = workers or getattr(executor, "_max_workers", os.cpu_count() or 1)
         self._budget = Budget(checked_number("max_usd", max_usd, 0, whole=False, none=True))
-        self._recipe = Recipe(make_agent, json_mode, max_usd)
-        agent, output = self._recipe.agent(), None
+        self._runner = RowRunner(make_agent, json_mode, max_usd)
+        agent, output = self._runner.agent(), None
         if json_mode is not False and json_mode is not None:
             output = checked_output(agent.structured_outputs() if json_mode is True else json_mode)
         self._first_agent: Agent | None = agent
-        self._table = Table(self._inputs.index, output)
+        self._table = ResultTable(self._inputs.index, output)
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, agent, output)
-        self._pace, self._shows_progress = Pace(), progress
+        self._pace, self._shows_progress = RateLimiter(), progress
         self._bar: Any = None
-        self._flying: dict[asyncio.Task[list[Outcome]], list[Job]] = {}
+        self._flying: dict[asyncio.Task[list[Outcome]], list[BatchRow]] = {}
         self._landed: asyncio.Queue[asyncio.Task[list[Outcome]]] = asyncio.Queue()
         self._error: BaseException | None = None
         self._alike: list[str | None] | None = []  # the errors so far, until two rows differ
@@ -133,7 +133,7 @@ class Batch:
                     self._table.charge(job.at, outcome.usd)
             await asyncio.sleep(0)
 
-    def _jobs(self) -> Iterator[Job]:
+    def _jobs(self) -> Iterator[BatchRow]:
         """The rows that are still open. Those with no message are settled on the way."""
         for at, item in self._inputs:
             if self._error is not None:
@@ -148,14 +148,14 @@ class Batch:
             except Exception as error:
                 self._record(at, failed(error))
             else:
-                yield Job(at, message, key)
+                yield BatchRow(at, message, key)
 
     async def _run_rows(self, slice_size: int) -> None:
         jobs, flying = self._jobs(), 0
         job = next(jobs, None)
         while True:
             while len(self._flying) < self._lanes:
-                chosen: list[Job] = []
+                chosen: list[BatchRow] = []
                 while job and len(chosen) < slice_size and self._admits(flying):
                     chosen.append(job)
                     job, flying = next(jobs, None), flying + 1
@@ -179,9 +179,9 @@ class Batch:
 
     async def _work(self, messages: list[Any]) -> list[Outcome]:
         if self._executor is not None:
-            return await submit(self._executor, self._recipe, messages)
+            return await submit(self._executor, self._runner, messages)
         agent, self._first_agent = self._first_agent, None
-        return [await self._recipe.run(messages[0], self._pace, agent)]
+        return [await self._runner.run(messages[0], self._pace, agent)]
 
     async def _take_in(self) -> int:
         """Record and store all that has landed. No row takes their place until they are stored."""

@@ -15,13 +15,13 @@ from datetime import datetime, timezone
 from typing import Any
 
 from stepframe._agent import Agent, Path, _of
-from stepframe._edges.storage.store import Store
-from stepframe._logic.images import data_url
-from stepframe._logic.output import Output
-from stepframe._logic.plain import json_text
-from stepframe._logic.rows import Row
-from stepframe._logic.shown import user_content
-from stepframe._logic.tables import is_table
+from stepframe._content.images import data_url
+from stepframe._content.rendering import user_content
+from stepframe._content.tables import is_table
+from stepframe._content.values import json_text
+from stepframe._history.rows import Row
+from stepframe._schemas.output import Output
+from stepframe._storage.store import Store
 from stepframe.batch._row import Outcome
 from stepframe.sessions import Sessions
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from stepframe._agent import Agent, _of
-from stepframe._loop.ask import LONGEST_HINT
+from stepframe._loop.request import LONGEST_HINT
 from stepframe._loop.turn import PACER
-from stepframe._values.errors import (
+from stepframe._types.errors import (
     AuthError,
     LimitExceeded,
     ModelError,
@@ -19,9 +19,9 @@ from stepframe._values.errors import (
     RateLimitError,
     UnknownPrice,
 )
-from stepframe._values.logs import log
-from stepframe._values.usage import Ledger
-from stepframe.batch._pace import NotStarted, Pace, RowPacer
+from stepframe._types.logs import log
+from stepframe._types.usage import Ledger
+from stepframe.batch._rate_limit import NotStarted, RateLimiter, RowLimiter
 
 STOPPED = "The batch stopped before this row was done."
 
@@ -43,7 +43,7 @@ def failed(error: BaseException) -> Outcome:
 
 
 @dataclass
-class Recipe:
+class RowRunner:
     """All that a worker needs besides the messages."""
 
     make_agent: Callable[[], Agent]
@@ -62,11 +62,11 @@ class Recipe:
             )
         return agent
 
-    async def run(self, message: Any, pace: Pace, agent: Agent | None = None) -> Outcome:
+    async def run(self, message: Any, pace: RateLimiter, agent: Agent | None = None) -> Outcome:
         """Never raises. It needs a task of its own, since it sets the context's pacer."""
         # The cap makes an unknown price an error, and ends a row that would never stop.
         ledger, ready = Ledger(max_usd=self.max_usd), None
-        PACER.set(RowPacer(pace))
+        PACER.set(RowLimiter(pace))
         try:
             ready = self.agent() if agent is None else agent
             _of(ready).ledger.above.add(ledger)
@@ -91,12 +91,12 @@ class Recipe:
         if result.reason == "paused":
             return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
         output = result.output
-        if (wanted := _of(agent).wishes.output) and wanted.type and result.reason == "stop":
+        if (wanted := _of(agent).turn_settings.output) and wanted.type and result.reason == "stop":
             output = wanted.type.dump(output)
         return Outcome("ok", None, result.text, output)
 
 
-def _fails_every_row(error: BaseException, pace: Pace) -> bool:
+def _fails_every_row(error: BaseException, pace: RateLimiter) -> bool:
     if isinstance(error, RateLimitError):
         return pace.is_hopeless or not error.retryable or (error.retry_after or 0) > LONGEST_HINT
     if isinstance(error, ModelError):

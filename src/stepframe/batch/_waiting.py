@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from concurrent import futures
 from typing import Any, TypeVar
 
-from stepframe._edges.side_loop import side_loop
+from stepframe._runtime.background_loop import background_loop
 
 T = TypeVar("T")
 Interrupt = Callable[[BaseException], None]
@@ -15,7 +15,7 @@ Interrupt = Callable[[BaseException], None]
 
 def wait_blocking(work: Coroutine[Any, Any, T], interrupt: Interrupt) -> T:
     """On the side loop, since a notebook's thread already runs one."""
-    loop = side_loop().get()
+    loop = background_loop().get()
     future = asyncio.run_coroutine_threadsafe(work, loop)
     while not future.done():
         try:

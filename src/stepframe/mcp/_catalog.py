@@ -13,8 +13,8 @@ from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from stepframe import Tool, tool
-from stepframe._values.jsontext import Json
-from stepframe._values.logs import log
+from stepframe._types.json import Json
+from stepframe._types.logs import log
 from stepframe.mcp._tool import RemoteTool, alias_of
 
 Choice = bool | Collection[str] | Callable[[str], bool]

@@ -17,9 +17,9 @@ import anyio
 import mcp
 from mcp.client.subscriptions import ListenNotSupportedError
 
-from stepframe._logic.plain import json_text
-from stepframe._values.jsontext import Json
-from stepframe._values.logs import log
+from stepframe._content.values import json_text
+from stepframe._types.json import Json
+from stepframe._types.logs import log
 from stepframe.mcp._catalog import Catalog
 from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._results import output_of

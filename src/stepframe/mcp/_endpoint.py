@@ -14,7 +14,7 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from stepframe import StepframeError
-from stepframe._logic.failures import secrets_in
+from stepframe._models.errors import secrets_in
 from stepframe.mcp._transport import SteadyClient
 
 _MAX_EVENT_BYTES = 64_000_000  # the SDK's 1 MB is less than one screenshot

@@ -10,8 +10,8 @@ from typing import Any
 import mcp
 from PIL import Image
 
-from stepframe._logic.images import upright
-from stepframe._values.jsontext import parse
+from stepframe._content.images import upright
+from stepframe._types.json import parse
 
 
 def output_of(result: mcp.types.CallToolResult) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepframe import Tool
-from stepframe._values.jsontext import Json
+from stepframe._types.json import Json
 from stepframe.mcp._catalog import Catalog, Choice, Selection
 from stepframe.mcp._connection import Connection
 from stepframe.mcp._endpoint import Endpoint, MCPServerError

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from stepframe import Tool, tool
-from stepframe._logic.validation import check_schema, problems, resolve
-from stepframe._values.jsontext import Json
+from stepframe._schemas.validation import check_schema, problems, resolve
+from stepframe._types.json import Json
 
 _UNIONS = ("oneOf", "anyOf", "allOf")
 _REFUSED_AT_ROOT = (*_UNIONS, "enum", "const", "not")

@@ -1,0 +1,1 @@
+"""Tying spans of an answer to tool results."""

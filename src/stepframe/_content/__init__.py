@@ -1,0 +1,1 @@
+"""What messages and results hold, and what a model reads of it."""

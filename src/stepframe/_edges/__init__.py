@@ -1,1 +1,0 @@
-"""Everything that touches the world: models, threads, files, databases and pandas."""

@@ -1,1 +1,0 @@
-"""The two models, and the HTTP and price table that they share."""

@@ -1,0 +1,1 @@
+"""The conversation as rows, as a DataFrame, and as OpenAI-style messages."""

@@ -1,0 +1,194 @@
+"""The history as a DataFrame that users may edit.
+
+The history is plain rows until someone asks for the frame. A frame that was handed out is kept
+until it has been read back. After that, for as long as anyone else holds it, it is read back
+before every change and grows in place.
+"""
+
+from __future__ import annotations
+
+import weakref
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepframe._content.values import snapshot
+from stepframe._history.history import History
+from stepframe._history.rows import COLUMNS, Row, check_renderable, checked_row
+from stepframe._types.errors import HistoryError
+
+_NUMBERS = {
+    **dict.fromkeys(("turn", "step", "prompt_tokens", "completion_tokens"), "Int64"),
+    **dict.fromkeys(("usd", "seconds"), "float64"),
+}
+
+
+class FrameView:
+    def __init__(self, history: History) -> None:
+        self._history = weakref.proxy(history)
+        self._base = _build([], {})  # the frame as we last wrote or read it
+        self._shown: list[Row] = []  # the rows in it
+        self._handed: pd.DataFrame | None = None
+        self._held: Any = lambda: None
+        self._broken = False
+        history.unseen = 0
+
+    def get(self) -> pd.DataFrame:
+        with suppress(HistoryError):  # the user needs the frame to mend it
+            self.read_back()
+        frame: pd.DataFrame | None = self._held()
+        if frame is None:
+            self._update_base()
+            frame = self._base.copy()
+            self._held = weakref.ref(frame)
+        self._handed = frame
+        return frame
+
+    def read_back(self) -> None:
+        frame = self._held()
+        if frame is None:
+            return
+        history, self._broken, self._handed = self._history, True, frame
+        edited = _edited_positions(frame, self._base)
+        if edited is None or edited:
+            rows = history.rows[: len(self._shown)]
+            if edited is None or len(rows) != len(frame):
+                rows = self._reusing(read_frame(frame))
+            else:
+                for at, row in zip(edited, read_frame(frame.iloc[edited]), strict=True):
+                    rows[at] = row
+            check_renderable(rows, history.limit)
+            history.adopt(rows + history.rows[len(self._shown) :])
+            history.columns = own_columns(frame)
+            self._base, self._shown = frame.copy(), []
+        self._find_edits_inside_cells()
+        self._broken = False
+        self.refresh()
+        # A holder may edit the frame and then drop it, so ours is kept for one more reading.
+        self._handed = frame = None
+        self._handed = self._held()
+
+    def revive(self, history: History) -> None:
+        """The cycle collector clears weak references before it calls `__del__`."""
+        handed = self._handed
+        self._history, self._held = weakref.proxy(history), lambda: handed
+
+    def refresh(self) -> None:
+        frame = self._held()
+        if frame is not None and not self._broken and self._update_base():
+            attrs = frame.attrs
+            # pandas has no other public way to give an existing frame many rows at once.
+            pd.DataFrame.__init__(frame, self._base.copy())  # type: ignore[call-arg]
+            frame.attrs, self._handed = attrs, frame
+
+    def _update_base(self) -> bool:
+        history, base = self._history, self._base
+        start = min(history.unseen, len(self._shown))
+        if start == len(history.rows) == len(base):
+            return False
+        rows = history.rows[start:]
+        check_renderable(rows, history.limit)  # so that an edit inside a cell shows as a change
+        new = _build(rows, history.columns)
+        if start:
+            new = pd.concat([base.iloc[:start], new], ignore_index=True)
+        if not base.index.equals(pd.RangeIndex(len(base))) and len(new) >= len(base):
+            first = int(base.index.max()) + 1 if base.index.dtype.kind == "i" else len(base)
+            new.index = base.index.append(pd.RangeIndex(first, first + len(new) - len(base)))
+        self._base, history.unseen = new, len(history.rows)
+        self._shown[start:] = rows
+        return True
+
+    def _find_edits_inside_cells(self) -> None:
+        history = self._history
+        for at, row in enumerate(history.rows):
+            if row.cache is not None:
+                again = replace(row)
+                check_renderable([again], history.limit)
+                if again.cache != row.cache:
+                    history.put(at, again)
+                    history.edited = True
+
+    def _reusing(self, rows: list[Row]) -> list[Row]:
+        """Rows that only moved keep what was worked out for them."""
+        known = {_identity(row): row for row in self._shown if row.cache}
+        for row in rows:
+            if old := known.get(_identity(row)):
+                row.cache = old.cache
+        return rows
+
+
+def _identity(row: Row) -> tuple[int, ...]:
+    return id(row.content), id(row.arguments), id(row.response)
+
+
+def _edited_positions(frame: pd.DataFrame, base: pd.DataFrame) -> list[int] | None:
+    """The rows with a new cell, or `None` if the frame's shape or labels have changed."""
+    if not (frame.columns.equals(base.columns) and frame.index.equals(base.index)):
+        return None
+    edited = np.zeros(len(base), bool)
+    for (_, now), (_, before) in zip(frame.items(), base.items(), strict=True):
+        if now.dtype != before.dtype:
+            return None
+        if now.dtype == object:  # by identity: cells such as tables have no plain equality
+            pointers = [
+                np.frombuffer(cells.to_numpy().tobytes(), np.intp) for cells in (now, before)
+            ]
+            edited |= pointers[0] != pointers[1]
+        elif not now.equals(before):
+            edited |= ~(now.eq(before).fillna(False) | (now.isna() & before.isna())).to_numpy(bool)
+    return [int(at) for at in np.flatnonzero(edited)]
+
+
+def _build(rows: list[Row], own: dict[Any, str]) -> pd.DataFrame:
+    def column(cells: list[Any], dtype: str | None) -> Any:
+        objects = pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)
+        if dtype in (None, "object"):
+            return objects
+        if any(cell is None for cell in cells):  # a gap needs a nullable type
+            dtype = {"bool": "boolean", "int64": "Int64", "int32": "Int32"}.get(dtype or "", dtype)
+        try:
+            return pd.Series(cells, dtype=dtype)
+        except (TypeError, ValueError):
+            return objects
+
+    columns = {
+        name: column([getattr(row, name) for row in rows], _NUMBERS.get(name)) for name in COLUMNS
+    }
+    for name, dtype in own.items():
+        columns[name] = column([(row.extra or {}).get(name) for row in rows], dtype)
+    return pd.DataFrame(columns, copy=False)
+
+
+def own_columns(frame: pd.DataFrame) -> dict[Any, str]:
+    return {name: str(dtype) for name, dtype in frame.dtypes.items() if name not in COLUMNS}
+
+
+def read_frame(frame: pd.DataFrame, copy: bool = False) -> list[Row]:
+    if missing := [name for name in COLUMNS[:4] if name not in frame.columns]:
+        raise HistoryError(f"The history has no column {missing[0]!r}. It needs {COLUMNS[:4]}.")
+    if not frame.columns.is_unique:
+        twin = frame.columns[frame.columns.duplicated()][0]
+        raise HistoryError(f"The history has two columns named {twin!r}. Rename or drop one.")
+    columns: dict[Any, list[Any]] = {}
+    for name, series in frame.items():
+        cells = [
+            None if gap else cell for cell, gap in zip(series.tolist(), series.isna(), strict=True)
+        ]
+        if name in _NUMBERS:
+            try:
+                kind = int if _NUMBERS[name] == "Int64" else float
+                cells = [None if cell is None else kind(cell) for cell in cells]
+            except (TypeError, ValueError, OverflowError):
+                raise HistoryError(
+                    f"The column {name!r} must hold numbers. Rename yours."
+                ) from None
+        columns[name] = snapshot(cells) if copy else cells
+    rows = []
+    for label, values in zip(frame.index, zip(*columns.values(), strict=True), strict=True):
+        cells_by_name = dict(zip(columns, values, strict=True))
+        ours: Any = {name: cells_by_name.pop(name) for name in COLUMNS if name in cells_by_name}
+        rows.append(checked_row({**ours, "extra": cells_by_name or None}, f"Row {label!r}"))
+    return rows

@@ -1,1 +1,0 @@
-"""Pure logic: tools, rows, requests, replies and outputs. No I/O."""

@@ -1,0 +1,168 @@
+"""Getting one reply: the only place that retries, falls back, and counts the cost."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from stepframe._history.rows import Row
+from stepframe._loop import effects
+from stepframe._loop.effects import Steps
+from stepframe._loop.turn import PACER, Route, Turn
+from stepframe._models.errors import broken, redacted, secrets_in
+from stepframe._models.model import Profile
+from stepframe._models.options import PORTABLE
+from stepframe._models.prepare import Draft, Prepared, estimate_tokens, prepare
+from stepframe._models.pricing import is_priced
+from stepframe._models.profiles import profile_for
+from stepframe._models.reply import Reply
+from stepframe._types.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
+from stepframe._types.json import Json
+from stepframe._types.usage import Usage, add_usage, no_usage
+
+FIRST_WAIT, LONGEST_WAIT = 0.5, 8.0
+LONGEST_HINT = 60.0  # a server that asks for more is out of quota, and waiting would only hang
+
+
+@dataclass
+class Target:
+    route: Route
+    profile: Profile
+    options: Json
+    prices: Json | None
+
+
+@dataclass
+class Answer:
+    reply: Reply
+    prepared: Prepared
+    model: str
+    usage: Usage
+    seconds: float
+
+    def cells(self, turn: Turn) -> Json:
+        """The cells of the one row that carries this request's cost."""
+        unbilled, turn.history.unbilled = turn.history.unbilled, None
+        usage = add_usage(self.usage, unbilled) if unbilled else self.usage
+        costs = {key: dict(usage)[key] for key in ("prompt_tokens", "completion_tokens", "usd")}
+        return {**costs, "seconds": self.seconds}
+
+
+def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
+    """`aside` is a hook's own request: it yields no delta and leaves no row."""
+    targets = yield from _targets(turn, draft.options)
+    pacer, first_error = PACER.get(), None
+    for target in targets:
+        prepared, failures = prepare(draft, target.options, target.profile), 0
+        while True:
+            turn.ledger.check()
+            while pacer and (delay := pacer.delay()) > 0:
+                yield effects.sleep(delay)
+            reply = Reply(turn.step, draft.output is not None, prepared.markers)
+            try:
+                answer = yield from _attempt(turn, target, prepared, reply, aside)
+            except ModelError as failure:
+                own: list[str] = getattr(target.route.model, "_secrets", list)()
+                error = redacted(failure, [*secrets_in(target.options), *own])
+            else:
+                if pacer:
+                    pacer.passed()
+                return answer
+            if turn.live and not aside and reply.text.strip():
+                raise StreamInterrupted(
+                    f"The reply broke off, and what came is kept as a partial row. {error}",
+                    status=error.status,
+                    message=error.message,
+                )
+            limited = isinstance(error, RateLimitError)
+            if not error.retryable or (error.retry_after or 0) > LONGEST_HINT:
+                break
+            if not (pacer and limited and target is targets[-1] and pacer.throttled(error)):
+                if (failures := failures + 1) > turn.settings.retries:
+                    break
+                yield effects.sleep(_backoff(failures, error.retry_after))
+        error.sent |= first_error is not None
+        # A fault in the request or the key would be hidden, not mended, by another model.
+        if not (error.retryable or limited or error.status == 402):
+            break
+        first_error = first_error or error
+    raise error
+
+
+def _backoff(failures: int, hint: float | None) -> float:
+    import random
+
+    wait = min(FIRST_WAIT * 2.0 ** min(failures - 1, 30), LONGEST_WAIT)
+    return wait * random.uniform(0.75, 1) if hint is None else hint
+
+
+def _attempt(
+    turn: Turn, target: Target, prepared: Prepared, reply: Reply, aside: bool
+) -> Steps[Answer]:
+    name, request, began = target.profile.name, prepared.request, time.perf_counter()
+    span = turn.span and turn.span.child("request", profile=target.profile, request=request)
+
+    def account(error: BaseException | None) -> Answer:
+        estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
+        usage = reply.usage(estimate, target.prices or target.profile.entry, not target.prices)
+        answer = Answer(reply, prepared, name, usage, time.perf_counter() - began)
+        if billed := error is None or reply.is_billable:
+            turn.ledger.add(usage)
+            if aside:
+                turn.history.unbilled = add_usage(turn.history.unbilled or no_usage(), usage)
+            elif error:
+                place = {"turn": turn.number, "step": turn.step, **answer.cells(turn)}
+                turn.history.append(
+                    Row("assistant", reply.text, status="partial", model=name, **place)
+                )
+        if span:
+            span.end(error, reply=reply, usage=usage if billed else None)
+        return answer
+
+    try:
+        try:
+            yield effects.open_stream(target.route.model, request)
+            while (chunk := (yield effects.READ)) is not None:
+                try:
+                    deltas = reply.add(chunk)
+                except (AttributeError, TypeError):
+                    raise broken(f"The stream held a malformed chunk: {chunk!r}") from None
+                if not aside:
+                    for delta in deltas:
+                        yield delta
+            for delta in reply.end():
+                if not aside:
+                    yield delta
+        except ModelError:
+            yield effects.CLOSE
+            raise
+    except BaseException as error:
+        account(error)
+        raise
+    return account(None)
+
+
+def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
+    targets: list[Target] = []
+    for route in turn.settings.routes:
+        if not getattr(route.model, "is_loaded", True):
+            yield effects.block(route.model.load)  # type: ignore[attr-defined]
+        describe = getattr(route.model, "profile", None)
+        own = route.options if targets else options
+        profile = describe(own) if describe else profile_for(route.model.name, "", {})
+        inherited, prices = options, route.prices
+        if targets:
+            first = targets[0]
+            moved = own.keys() & {"api_base", "base_url"}
+            if moved or not profile.provider or profile.provider != first.profile.provider:
+                inherited = {name: value for name, value in options.items() if name in PORTABLE}
+            elif not prices and not is_priced(profile.entry):
+                prices = first.prices
+        if turn.ledger.capped and not prices and not is_priced(profile.entry):
+            raise UnknownPrice(
+                f"max_usd cannot be kept, since the price of {profile.name} is unknown. Give it as "
+                'prices={"input": ..., "output": ...}, in USD per million tokens.'
+            )
+        targets.append(Target(route, profile, inherited | route.options, prices))
+    return targets

@@ -1,0 +1,1 @@
+"""Preparing a request, sending it, and reading the reply."""

@@ -1,0 +1,131 @@
+"""One reading of every provider's errors, with the keys taken out."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from stepframe._types.errors import AuthError, ContextOverflow, ModelError, RateLimitError
+from stepframe._types.json import shorten
+
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input)( is)? too (long|large)"
+    r"|too many (input )?tokens|input token count.{0,40}exceeds"
+    r"|maximum (prompt|model) length|reduce the length of",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(
+    r"api[ _-]?key.{0,20}(not valid|invalid|expired)|(incorrect|invalid) api", re.I
+)
+_BAD_PARAMETER = re.compile(
+    r"(unsupported|unknown|unrecognized) (parameter|value|request argument)|not support param", re.I
+)
+_STATUS_OF = {  # for errors inside a stream, which come with no HTTP status
+    "invalid_request_error": 400,
+    "context_length_exceeded": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "insufficient_quota": 429,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+_SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
+
+
+def model_error(
+    body: Any,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+    overflow: bool = False,
+) -> ModelError:
+    """The error for an HTTP error's body, or for an error event (which has no status)."""
+    whole = body if isinstance(body, str) else json.dumps(body, default=str)
+    if isinstance(body, str):
+        with suppress(ValueError, RecursionError):
+            body = json.loads(body)
+    error = body[0] if isinstance(body, list) and body else body
+    error = error.get("error") or error if isinstance(error, dict) else error
+    fields = error if isinstance(error, dict) else {"message": error}
+    message = str(fields.get("message") or fields.get("detail") or whole)
+    if status is None:
+        codes = [fields.get(name) for name in ("status_code", "code", "type")]
+        known = (code if isinstance(code, int) else _STATUS_OF.get(str(code)) for code in codes)
+        status = next((code for code in known if code and 400 <= code < 600), None)
+
+    kind, advice, retryable = ModelError, "Call chat() to try again.", None if status else True
+    if status == 429:
+        kind, advice = RateLimitError, "Wait and call chat() again, or set fallback_models."
+        retryable = "insufficient_quota" not in whole
+    elif status in (401, 403) or (status == 400 and _BAD_KEY.search(message)):
+        kind, advice = AuthError, "Check api_key, or the provider's key in the environment."
+    elif overflow or _OVERFLOW.search(whole) or status == 413:
+        kind, retryable = ContextOverflow, False
+        advice = (
+            "Shorten agent.messages, or set before_step to stepframe.context.keep_last(tokens=...) "
+            "or summarize_older(tokens=...)."
+        )
+    elif _BAD_PARAMETER.search(message):
+        advice = (
+            "Remove the parameter, or pass drop_params=True to leave out what LiteLLM knows of."
+        )
+    elif status == 404:
+        advice = "Check the model's name and api_base."
+    elif status and status < 500 and status not in (408, 409):
+        advice = "Mend the cause, then call chat() to carry on."
+    label = f"HTTP {status}" if status else "The provider reported an error"
+    return kind(
+        f"{label}: {message} ({advice})",
+        status=status,
+        message=message,
+        retryable=retryable,
+        retry_after=_wait_hint({k.lower(): v for k, v in (headers or {}).items()}, whole),
+    )
+
+
+def broken(problem: str) -> ModelError:
+    """A failure of the connection or of the stream, which another try may not meet."""
+    return ModelError(f"{problem} (Call chat() to try again.)", message=problem, retryable=True)
+
+
+def _wait_hint(headers: Mapping[str, str], body: str) -> float | None:
+    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * scale
+    if "retry-after" in headers:
+        from email.utils import parsedate_to_datetime
+
+        with suppress(ValueError, OverflowError):
+            return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+    delay = re.search(r'retryDelay\\?":\s*\\?"(\d+(?:\.\d+)?)s', body)  # Gemini's
+    return float(delay[1]) if delay else None
+
+
+def secrets_in(named: Mapping[str, Any]) -> list[str]:
+    """The values, in options or headers, whose names say that they are secret."""
+    found: list[str] = []
+    for name, value in named.items():
+        if name in ("headers", "extra_headers") and isinstance(value, Mapping):
+            found += secrets_in(value)
+        elif isinstance(value, str) and _SECRET_NAME.search(name):
+            found.append(value.removeprefix("Bearer ").strip())
+    return found
+
+
+def redacted(error: ModelError, secrets: Iterable[str]) -> ModelError:
+    """A copy with no secret in it, and no link to an exception that might hold one."""
+    # A short placeholder key, such as "x" or "none", would also match ordinary words.
+    keys = [re.escape(key) for key in sorted(secrets, key=len, reverse=True) if len(key) >= 6]
+    pattern = re.compile("|".join([*keys, r"\bsk-[\w-]{16,}", r"(?<=://)[^/@\s]+(?=@)"]))
+
+    def hide(text: str) -> str:
+        return shorten(pattern.sub("[hidden]", text), 4000)
+
+    copy = type(error)(hide(str(error)))
+    vars(copy).update(vars(error), message=hide(error.message))
+    return copy

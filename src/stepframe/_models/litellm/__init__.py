@@ -1,0 +1,1 @@
+"""The default model. All knowledge of LiteLLM's insides is in this package."""

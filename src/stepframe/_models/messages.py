@@ -1,0 +1,158 @@
+"""The one place where any list of messages becomes a history that the provider accepts.
+
+Every repair depends only on a message and those before it, so a request's prefix stays the
+same from step to step, which prompt caches and signed reasoning both need.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from itertools import takewhile
+from typing import Any
+
+from stepframe._citations.markers import INSTRUCTION
+from stepframe._history.openai_messages import text_of
+from stepframe._history.rows import MAY_HAVE_RUN, ROLES
+from stepframe._models.model import Profile
+from stepframe._types.json import Json, dumps, encode
+
+_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+_MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
+_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
+# LiteLLM parses a result as JSON for Gemini, which takes "$ref" for media and refuses the others.
+_MISREAD = re.compile(r'"\$ref"|NaN|Infinity|[eE]\+?\d{3}|\\u[dD]')
+_NO_VISION = {
+    "type": "text",
+    "text": "[An image was left out, since this model cannot see images.]",
+}
+
+
+class ValidMessages:
+    """`messages` is the valid history; `sources` maps what a citation may name to call ids."""
+
+    def __init__(
+        self,
+        given: list[Json],
+        profile: Profile,
+        citations: bool = False,
+        failed_calls: Collection[str] = (),
+    ) -> None:
+        self.profile, self.citations, self._failed_calls = profile, citations, failed_calls
+        self.messages: list[Json] = []
+        self.sources: dict[str, str] = {}
+        self._ids: set[str] = set()
+        for at, message in enumerate(given):
+            role = message.get("role") if isinstance(message, dict) else None
+            if role not in ROLES and role != "developer":
+                raise ValueError(f"step.messages[{at}] must be a dict with a role out of {ROLES}.")
+            if role == "tool":
+                continue  # it goes with its call, or nowhere
+            content = self._content(message.get("content"))
+            if role == "assistant" and message.get("tool_calls"):
+                following = (given[after] for after in range(at + 1, len(given)))
+                self._add_step(
+                    {**message, "content": content}, list(takewhile(_is_result, following))
+                )
+            elif content:
+                self.messages.append({**message, "content": content})
+                self.messages[-1].pop("tool_calls", None)
+
+    def _content(self, content: Any) -> Any:
+        """Without blank text, and without images for a model that cannot see."""
+        if not isinstance(content, list):
+            return content if content and not content.isspace() else None
+        parts = [part for part in content if part["type"] != "text" or part["text"].strip()]
+        if not self.profile.sees_images:
+            parts = [_NO_VISION if part["type"] == "image_url" else part for part in parts]
+        return parts or None
+
+    def _add_step(self, reply: Json, results: list[Json]) -> None:
+        own = reply.get("provider_data", {}).get("model") == self.profile.name
+        calls, images = [], []
+        self.messages.append(reply)
+        for call in reply["tool_calls"]:
+            given_id = call.get("id")
+            result = next((r for r in results if r.get("tool_call_id") == given_id), None)
+            if result:
+                results.remove(result)
+            call_id = self._id(str(given_id), own)
+            if call_id != given_id:
+                call = {**call, "id": call_id}
+            if not _NAME.fullmatch(name := call["function"]["name"]):
+                name = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "_"
+                call = {**call, "function": {**call["function"], "name": name}}
+            calls.append(call)
+            content = self._content(result["content"] if result else MAY_HAVE_RUN) or "(empty)"
+            if isinstance(content, list) and self.profile.dialect != "anthropic":
+                if pictures := [part for part in content if part["type"] != "text"]:
+                    images += [
+                        {"type": "text", "text": f"Images from {name} ({call_id}):"},
+                        *pictures,
+                    ]
+                content = text_of(content) or "(see the images below)"
+            content = self._as_source(content, call_id, str(given_id))
+            self.messages.append(
+                {**(result or {}), "role": "tool", "tool_call_id": call_id, "content": content}
+            )
+        reply["tool_calls"] = calls
+        if images:  # elsewhere, only a user message may hold an image
+            self.messages.append({"role": "user", "content": images})
+
+    def _id(self, given: str, own: bool) -> str:
+        """A model gets its own ids back as they were, since some read meaning into them."""
+        pattern = _MISTRAL_ID if self.profile.dialect == "mistral" else _ID
+        lenient = own and self.profile.dialect in ("openai", "cohere") and len(given) <= 40
+        while given in self._ids or not (lenient or pattern.fullmatch(given)):
+            import hashlib
+
+            given = hashlib.sha256(encode(given)).hexdigest()[:9]
+        self._ids.add(given)
+        return given
+
+    def _as_source(self, content: Any, call_id: str, given_id: str) -> Any:
+        dialect = self.profile.dialect
+        if dialect == "cohere":
+            self.sources[call_id] = given_id
+            if self.citations:
+                return [
+                    {"type": "document", "document": {"id": call_id, "data": {"text": content}}}
+                ]
+        elif self.citations and (self.sources or given_id not in self._failed_calls):
+            # Told to cite before it has a result, a small model skips its tools and invents one.
+            label = f"Source {len(self._ids)}:"
+            label = label if self.sources else f"{INSTRUCTION}\n{label}"
+            self.sources[str(len(self._ids))] = given_id
+            if isinstance(content, list):
+                return [{"type": "text", "text": label}, *content]
+            content = f"{label}\n{content}"
+        if dialect == "gemini" and _MISREAD.search(content):
+            return dumps({"content": content})
+        return content
+
+
+def _is_result(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("role") == "tool"
+
+
+def in_turns(messages: list[Json], dialect: str) -> list[Json]:
+    """Fill the gaps where a provider needs the speakers to take turns."""
+    turns: list[Json] = []
+    speaker = None  # of the last message that was not a system message
+    for message in messages:
+        role = message["role"]
+        if role in ("system", "developer"):
+            if speaker is None or dialect in ("openai", "deepseek"):
+                turns.append(message)
+                continue
+            # Refused there, or moved to the front, which would change the prefix.
+            message, role = {**message, "role": "user"}, "user"
+        if role == "assistant" and (speaker == role or (speaker is None and dialect != "openai")):
+            turns.append({"role": "user", "content": "Continue."})
+        elif role == "user" and speaker == "tool" and dialect == "mistral":
+            turns.append({"role": "assistant", "content": "OK."})
+        turns.append(message)
+        speaker = role
+    if speaker in (None, "assistant"):
+        turns.append({"role": "user", "content": "Continue."})
+    return turns

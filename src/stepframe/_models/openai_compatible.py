@@ -1,0 +1,68 @@
+"""A model that talks straight to a Chat Completions server."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from functools import lru_cache
+
+from stepframe._models import http
+from stepframe._models.litellm.prices import table_entry
+from stepframe._models.model import Profile
+from stepframe._models.profiles import profile_for
+from stepframe._models.providers.openai import StreamParser
+from stepframe._types.json import Json, encode
+
+_FOR_LITELLM = {
+    *("api_key", "api_base", "base_url", "api_version", "custom_llm_provider", "organization"),
+    *("drop_params", "additional_drop_params", "allowed_openai_params", "ssl_verify", "caching"),
+}
+
+
+class OpenAICompatible:
+    """A model on vLLM, llama.cpp, Ollama, a gateway or any other Chat Completions server.
+
+    `api_base` usually ends in `/v1`. It never imports LiteLLM and sends no key but `api_key`.
+    The agent's options go into the request body as they are.
+    """
+
+    def __init__(self, name: str, api_base: str, api_key: str | None = None) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError("The model's name must be a string.")
+        if not isinstance(api_base, str) or not api_base.startswith(("http://", "https://")):
+            raise ValueError('api_base must be a URL, such as "http://127.0.0.1:8000/v1".')
+        self.name = name
+        base, mark, query = api_base.partition("?")
+        self._url = (
+            f"{base.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
+        )
+        self._headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+
+    def __repr__(self) -> str:
+        return f"OpenAICompatible({self.name!r})"
+
+    def profile(self, options: Json) -> Profile:
+        """What the model accepts, as far as its name tells."""
+        return _profile(self.name)
+
+    def stream(self, request: Json) -> Iterator[Json]:
+        """Yield the chunks of one reply."""
+        return http.stream(self._post(request))
+
+    def astream(self, request: Json) -> AsyncIterator[Json]:
+        """Yield the chunks of one reply, without blocking."""
+        return http.astream(self._post(request))
+
+    def _secrets(self) -> list[str]:
+        return http.secrets_of(self._url, self._headers)
+
+    def _post(self, request: Json) -> http.Post:
+        body = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
+        given = {k: v for k, v in request.items() if k not in _FOR_LITELLM and v is not None}
+        headers = {**self._headers, **given.pop("headers", {}), **given.pop("extra_headers", {})}
+        timeout, extra = given.pop("timeout", None), given.pop("extra_body", {})
+        return http.Post(self._url, headers, encode(body | given | extra), StreamParser(), timeout)
+
+
+@lru_cache(maxsize=256)
+def _profile(name: str) -> Profile:
+    return profile_for(name, "", table_entry(name))

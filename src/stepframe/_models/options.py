@@ -1,0 +1,68 @@
+"""LiteLLM parameters: which are refused, and which may follow a request to another provider."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from stepframe._types.json import Json
+
+# They say how to answer, and hold no secret: a fallback inherits them, and a saved turn keeps them.
+PORTABLE = {
+    *("temperature", "top_p", "max_tokens", "max_completion_tokens", "stop", "seed", "timeout"),
+    *("presence_penalty", "frequency_penalty", "reasoning_effort", "drop_params"),
+}
+SAVED = PORTABLE | {"thinking", "top_k", "verbosity", "parallel_tool_calls", "service_tier"}
+
+_INSTEAD = {
+    "stream": "chat() streams and run() does not",
+    "messages": "assign agent.messages",
+    "n": "a turn has one answer; see run_batch",
+    "response_format": "use chat(json_mode=...)",
+    "num_retries": "use retries=",
+    "max_retries": "use retries=",
+    "fallbacks": "use fallback_models=",
+    "functions": "use tools=",
+    "system": "use system_message=",
+    "instructions": "use system_message=",
+    "system_prompt": "use system_message=",
+    "max_turns": "use max_steps=",
+    "max_iterations": "use max_steps=",
+    "max_cost": "use max_usd=",
+    "max_budget": "use max_usd=",
+    "output_type": "use chat(json_mode=...)",
+}
+_SETUP = (
+    *("system_message", "model", "tools", "before_call", "after_call", "before_step"),
+    *("after_step", "parallel_tools", "max_steps", "max_usd", "prices", "retries", "repairs"),
+    *("timeout", "fallback_models", "citations", "prompt_caching", "max_result_chars", "db"),
+    *("session", "options"),
+)
+_CHAT = ("json_mode", "tool_choice", "stop_words", "execute_tools")
+_LITELLM_LOOKALIKES = {
+    *("timeout", "parallel_tool_calls", "session_id", "model_id", "models", "model_info"),
+    *("prompt_cache_key", "enable_prompt_caching", "supports_system_message"),
+}
+
+
+def checked_options(*layers: Any) -> Json:
+    merged: Json = {}
+    for layer in layers:
+        if not isinstance(layer, dict | None):
+            raise TypeError(f"options must be a dict, not {type(layer).__name__}.")
+        merged.update(layer or {})
+    for name in merged:
+        if problem := _problem(name):
+            raise TypeError(f"{name!r} is not an option: {problem}.")
+    return merged
+
+
+@lru_cache(maxsize=512)
+def _problem(name: str) -> str | None:
+    if name in _INSTEAD or name in SAVED or name in _LITELLM_LOOKALIKES:
+        return _INSTEAD.get(name)
+    from difflib import get_close_matches
+
+    for close in get_close_matches(name, _SETUP + _CHAT, n=1, cutoff=0.8):
+        return f"use {'setup' if close in _SETUP else 'chat'}({close}=...)"
+    return None

@@ -1,0 +1,87 @@
+"""The price of a request, from its counts and the model's row in LiteLLM's price table."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from stepframe._types.json import Json
+
+_THRESHOLD = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+
+
+@dataclass
+class Counts:
+    """`prompt` includes the cache's reads and writes, and `completion` includes reasoning."""
+
+    prompt: int = 0
+    completion: int = 0
+    cached: int = 0
+    written: int = 0
+    written_for_an_hour: int = 0  # part of `written`
+    reasoning: int = 0
+    tier: str | None = None  # the service tier, such as "flex"
+
+
+def is_priced(entry: Json) -> bool:
+    return "tiered_pricing" in entry or entry.keys() >= {
+        "input_cost_per_token",
+        "output_cost_per_token",
+    }
+
+
+def price(counts: Counts, entry: Json, now: datetime | None = None) -> float | None:
+    if not is_priced(entry):
+        return None
+    entry = _in_force(entry, counts.prompt, now or datetime.now(timezone.utc))
+    passed = [
+        (int(match[2]), match[1])
+        for key in entry
+        if key.endswith("k_tokens") and (match := _THRESHOLD.fullmatch(key))
+        # xAI alone charges the higher rate from the threshold itself.
+        if counts.prompt + (entry.get("litellm_provider") == "xai") > int(match[2]) * 1000
+    ]
+    above, tier = max(passed)[1] if passed else "", f"_{counts.tier}"
+
+    def rate(name: str, otherwise: float) -> float:
+        keys = (name + above + tier, name + above, name + tier, name)
+        return next((float(entry[key]) for key in keys if entry.get(key) is not None), otherwise)
+
+    read, write = rate("input_cost_per_token", 0), rate("output_cost_per_token", 0)
+    # The table has no cached rate for most of Fireworks' models, which all get half off.
+    reuse = read / 2 if entry.get("litellm_provider") == "fireworks_ai" else read
+    think = write
+    if f"output_cost_per_token{tier}" not in entry:
+        think = rate("output_cost_per_reasoning_token", write)
+    store = rate("cache_creation_input_token_cost", read)
+    return (
+        max(counts.prompt - counts.cached - counts.written, 0) * read
+        + counts.cached * rate("cache_read_input_token_cost", reuse)
+        + (counts.written - counts.written_for_an_hour) * store
+        + counts.written_for_an_hour * rate("cache_creation_input_token_cost_above_1hr", store)
+        + max(counts.completion - counts.reasoning, 0) * write
+        + min(counts.reasoning, counts.completion) * think
+    )
+
+
+def _in_force(entry: Json, prompt: int, now: datetime) -> Json:
+    """The entry with the rates that hold for this size of prompt, on this date, at this hour."""
+    for change in entry.get("scheduled_pricing", ()):
+        if change["effective_at"] <= f"{now:%Y-%m-%dT%H:%M:%SZ}":
+            entry = entry | change
+    if tiers := entry.get("tiered_pricing"):
+        entry = entry | next((tier for tier in tiers if prompt <= tier["range"][1]), tiers[-1])
+    off_peak = entry.get("off_peak_pricing")
+    if off_peak and any(_covers(window, now) for window in off_peak.get("windows", [off_peak])):
+        entry = entry | off_peak
+    return entry
+
+
+def _covers(window: Json, now: datetime) -> bool:
+    hours, clock = window["hours_utc"], f"{now:%H:%M}"
+    spans = [span.split("-") for span in ([hours] if isinstance(hours, str) else hours)]
+    return now.isoweekday() in window.get("weekdays", range(8)) and any(
+        start <= clock < end if start < end else clock >= start or clock < end
+        for start, end in spans
+    )

@@ -1,0 +1,52 @@
+"""The event loop on which sync code runs async tools and hooks."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any
+
+_local = threading.local()
+
+
+class BackgroundLoop:
+    """On a thread of its own, since the caller's may already run a loop, as in Jupyter.
+
+    It lasts as long as the calling thread, so that a tool's async client works across calls.
+    """
+
+    def __init__(self) -> None:
+        self.pid, self._lock = os.getpid(), threading.Lock()
+        self._loop: Any = None
+
+    def get(self) -> Any:
+        import asyncio
+
+        with self._lock:
+            if self._loop is None:
+                loop = self._loop = asyncio.new_event_loop()
+                threading.Thread(
+                    target=_serve, args=[loop], name="stepframe-loop", daemon=True
+                ).start()
+                weakref.finalize(self, _stop, loop, self.pid).atexit = False
+        return self._loop
+
+
+def background_loop() -> BackgroundLoop:
+    """One for each thread, so that an async tool can itself call `run` without a deadlock."""
+    side: BackgroundLoop | None = getattr(_local, "side", None)
+    if side is None or side.pid != os.getpid():
+        side = _local.side = BackgroundLoop()
+    return side
+
+
+def _serve(loop: Any) -> None:
+    loop.run_forever()
+    loop.run_until_complete(loop.shutdown_asyncgens())
+    loop.close()
+
+
+def _stop(loop: Any, pid: int) -> None:
+    if pid == os.getpid():
+        loop.call_soon_threadsafe(loop.stop)

@@ -1,0 +1,1 @@
+"""Validating values against JSON Schemas and Pydantic types."""

@@ -1,0 +1,1 @@
+"""Tools, their signatures, and their arguments."""

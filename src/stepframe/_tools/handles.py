@@ -1,0 +1,124 @@
+"""Handles: whole tables for the tools that take them, and the rest of a result for the model."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from stepframe._content.rendering import READER
+from stepframe._content.tables import WHOLE_ROWS, as_csv, as_frame, is_numbered
+from stepframe._history.history import History
+from stepframe._tools.tool import ToolSpec
+from stepframe._types.json import Json
+from stepframe._types.usage import Ledger
+from stepframe.schema import Int, Object, Str
+
+_NOTE_ROOM = 120
+
+
+@dataclass
+class Scope:
+    """What a built-in tool gets of its caller."""
+
+    history: History
+    ledger: Ledger
+
+
+def look_up(history: History, handle: str, kind: str = "") -> Any:
+    kept: dict[str, Any] = {}
+    for row in history.rows:
+        if row.is_mutable:
+            kept.update(row.rendered(history.limit).kept)
+    known = [name for name in kept if name.startswith(kind)]
+    if handle not in known:
+        listed = ", ".join(known[-50:]) or "none yet"
+        raise ValueError(
+            f"{handle!r:.80} is not a {kind or 'known'} handle. The handles are: {listed}"
+        )
+    return kept[handle]
+
+
+def with_tables(value: Any, schema: Any, history: History) -> Any:
+    """The value, with a copy of the table in place of each handle that the schema declares."""
+    if not isinstance(schema, dict):
+        return value
+    if schema.get("x-table") and isinstance(value, str):
+        return as_frame(look_up(history, value, "table")).copy()
+    options = schema.get("anyOf", ())
+    if isinstance(value, str) and any(
+        o.get("type") == "string" and not o.get("x-table") for o in options
+    ):
+        options = options if re.fullmatch(r"table_\w{8}", value) else ()
+    for option in options:
+        value = with_tables(value, option, history)
+    if isinstance(value, dict):
+        fields, rest = schema.get("properties", {}), schema.get("additionalProperties")
+        return {key: with_tables(v, fields.get(key, rest), history) for key, v in value.items()}
+    if isinstance(value, list):
+        return [with_tables(item, schema.get("items"), history) for item in value]
+    return value
+
+
+def with_reader(specs: list[ToolSpec], history: History) -> list[ToolSpec]:
+    """Add the reader once a text was cut, or a table was and no other tool could read it."""
+    cut = preview = False
+    for row in history.rows:
+        if shown := row.cache:
+            cut, preview = cut or shown.is_cut, preview or shown.has_preview
+    needed = cut or (preview and not any(spec.takes_tables for spec in specs))
+    return [*specs, READER_SPEC] if needed and all(s.name != READER for s in specs) else specs
+
+
+def _read(scope: Scope, handle: str, offset: int = 0, search: str = "") -> str:
+    whole = look_up(scope.history, handle)
+    room = max(scope.history.limit - _NOTE_ROOM, scope.history.limit // 2)
+    if not isinstance(whole, str):
+        return _read_table(as_frame(whole), int(offset), search, room)
+    if not search:
+        end = min(int(offset) + room, len(whole))
+        return f"{whole[int(offset) : end]}\n[Characters {offset} to {end} of {len(whole)}.]"
+    matches = re.compile(re.escape(search), re.IGNORECASE).finditer(whole, int(offset))
+    reach = min(150, room // 4)
+    hits = [
+        f"At offset {match.start()}: {whole[max(match.start() - reach, 0) : match.end() + reach]}"
+        for match in islice(matches, 20)
+    ]
+    if not hits:
+        return "No match."
+    return "\n".join(hits)[:room] + "\n[Search from a later offset for any more.]"
+
+
+def _read_table(frame: Any, offset: int, search: str, room: int) -> str:
+    if search:
+        levels = 0 if is_numbered(frame.index) else frame.index.nlevels
+        labels = (frame.index.get_level_values(level).to_series() for level in range(levels))
+        columns = (c.astype(str) for c in (*labels, *(column for _, column in frame.items())))
+        hits = sum(
+            c.str.contains(search, case=False, regex=False, na=False).to_numpy(int) for c in columns
+        )
+        frame = frame[hits > 0]
+    page = frame.iloc[offset : offset + WHOLE_ROWS]
+    while len(text := as_csv(page)) > room and len(page) > 1:
+        page = page.iloc[: len(page) // 2]
+    return f"{text}\n[Rows {offset} to {offset + len(page)} of {len(frame)}.]"
+
+
+_PARAMETERS: Json = Object(
+    READER,
+    properties=[
+        Str("handle", "The handle of a cut result or of a table."),
+        Int("offset", "The character, or the table row, to start from.", minimum=0),
+        Str("search", "Return only the places that hold this text."),
+    ],
+    required=["handle"],
+).schema
+READER_SPEC = ToolSpec(
+    READER,
+    "Read or search the part of a long result or table that was not shown.",
+    _PARAMETERS,
+    implementation=_read,
+    function=_read,
+    takes_scope=True,
+)

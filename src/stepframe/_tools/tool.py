@@ -1,0 +1,241 @@
+"""Tools: what users write, and the one form in which the loop sees them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
+
+from stepframe._content.values import to_jsonable
+from stepframe._schemas.validation import check_schema, subschemas
+from stepframe._tools.signatures import Signature, read_signature
+from stepframe._tools.wrappers import WithOptions, layers_of, name_of, options_of, with_options
+from stepframe._types.errors import SchemaError
+from stepframe._types.json import Json, copy_json, encode
+from stepframe.schema import tool_def_gen
+
+F = TypeVar("F")
+
+
+class Tool:
+    """A tool with state, or with a schema that changes. Define `tool_def` and `main`.
+
+    Options are class keywords: `class Refund(Tool, needs_approval=True, timeout=30)`. `parallel`
+    lets neighbouring calls run together.
+    """
+
+    parent: Any = None
+    _tool_options: ClassVar[Json] = {}
+
+    def __init__(self, parent: Any = None) -> None:
+        self.parent = parent
+
+    def __init_subclass__(
+        cls,
+        *,
+        parallel: bool | None = None,
+        timeout: float | None = None,
+        needs_approval: bool | None = None,
+    ) -> None:
+        super().__init_subclass__()
+        given = _options(parallel=parallel, timeout=timeout, needs_approval=needs_approval)
+        cls._tool_options = {**cls._tool_options, **given}
+
+    def tool_def(self) -> Json | None:
+        """The definition, from `tool_def_gen`; asked before every request. `None` hides it."""
+        raise SchemaError(
+            f"{type(self).__name__} needs a tool_def() that returns tool_def_gen(...)."
+        )
+
+    if TYPE_CHECKING:
+        main: Callable[..., Any]
+        """Runs the call, with the model's arguments by name. Sync, async or a generator."""
+
+
+class ToolSource(Protocol):
+    """Several tools that go in `tools=[...]` as one, such as an MCP server's."""
+
+    def current_tools(self) -> Iterable[Tool]: ...
+
+
+@dataclass
+class ToolSpec:
+    """A tool as hooks see it: `name`, `description`, `input_schema` and `implementation`."""
+
+    name: str
+    description: str
+    input_schema: Json
+    implementation: Any
+    function: Callable[..., Any] = field(repr=False)
+    parallel: bool = False
+    timeout: float | None = None
+    needs_approval: bool = False
+    signature: Signature | None = field(default=None, repr=False)  # of a function
+    is_generator: bool = field(default=False, repr=False)
+    async_function: Callable[..., Any] | None = field(default=None, repr=False)  # for `achat`
+    takes_scope: bool = field(default=False, repr=False)  # its first argument is the caller's
+
+    def copy(self) -> ToolSpec:
+        return replace(self, input_schema=copy_json(self.input_schema))
+
+    @property
+    def takes_tables(self) -> bool:
+        return b'"x-table"' in encode(self.input_schema)
+
+    def definition(self) -> Json:
+        schema = self.input_schema
+        if self.takes_tables:
+            for node, _ in subschemas(schema := copy_json(schema)):
+                node.pop("x-table", None)
+        described = {"description": self.description} if self.description else {}
+        return {
+            "type": "function",
+            "function": {"name": self.name, **described, "parameters": schema},
+        }
+
+
+AnyTool = Tool | ToolSpec | ToolSource | Callable[..., Any]
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parallel: bool | None = None,
+    timeout: float | None = None,
+    needs_approval: bool | None = None,
+) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Set the options of a function, a class or a tool. It stays usable as it was.
+
+    `parallel` lets neighbouring calls run together, `timeout` is in seconds, and `needs_approval`
+    pauses the turn until `agent.approve`.
+    """
+    given = _options(**options)
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, ToolSpec):
+            return replace(target, **given)
+        if not (callable(target) or hasattr(target, "__get__") or _is_stateful(target)):
+            raise TypeError(f"@tool takes options by name, as in @tool(name={target!r}).")
+        return with_options(target, given)
+
+    return decorate if function is None else decorate(function)
+
+
+def _options(**options: Any) -> Json:
+    known = ("name", "description", "parallel", "timeout", "needs_approval")
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"A tool has no option {unknown[0]!r}. Use: {', '.join(known)}.")
+    if (timeout := options.get("timeout")) is not None and not timeout > 0:
+        raise ValueError("A tool's timeout must be above 0 seconds, or None.")
+    if not isinstance(options.get("needs_approval"), bool | None):
+        raise TypeError(
+            "needs_approval is a bool. To decide by call, raise PauseToolCall in a hook."
+        )
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def checked_tools(tools: Any) -> list[Any]:
+    """Functions become specs now. Classes wait, since their state may not be there yet."""
+    if isinstance(tools, str | dict) or not isinstance(tools, Iterable):
+        raise TypeError("tools must be a list, as in tools=[my_function, MyTool(self)].")
+    checked = [_checked(item) for item in tools]
+    _refuse_duplicates([item for item in checked if isinstance(item, ToolSpec)])
+    return checked
+
+
+def current_specs(tools: list[Any]) -> list[ToolSpec]:
+    return _refuse_duplicates([spec for item in tools for spec in _specs(item)])
+
+
+def _specs(item: Any) -> list[ToolSpec]:
+    if isinstance(item, ToolSpec):
+        return [item]
+    if isinstance(item, WithOptions):
+        return [replace(spec, **item._tool_options) for spec in _specs(item.__wrapped__)]
+    if isinstance(item, Tool):
+        return [spec] if (spec := _class_spec(item)) else []
+    options = getattr(type(item), "_tool_options", {})
+    return [replace(spec, **options) for one in item.current_tools() for spec in _specs(one)]
+
+
+def _is_stateful(item: Any) -> bool:
+    """Whether it is asked for its definitions before every request."""
+    if isinstance(item, WithOptions):
+        return _is_stateful(item.__wrapped__)
+    return isinstance(item, Tool) or hasattr(type(item), "current_tools")
+
+
+def _checked(item: Any) -> Any:
+    if isinstance(item, type):
+        raise TypeError(f"tools holds the class {item.__name__}. Pass {item.__name__}(...).")
+    if isinstance(item, Tool) and not callable(getattr(item, "main", None)):
+        raise TypeError(f"{type(item).__name__} needs a main() method that runs the call.")
+    if isinstance(item, ToolSpec) or _is_stateful(item):
+        return item
+    if not callable(item):
+        fix = "Pass agent.as_tool(...)" if hasattr(item, "as_tool") else "Use a function or a Tool"
+        raise TypeError(f"tools holds a {type(item).__name__}. {fix}.")
+    layers = layers_of(item)
+    signature = read_signature(layers)
+    options = {"name": name_of(layers), "description": signature.description, **_options_in(layers)}
+    if options["name"] == "<lambda>":
+        raise SchemaError("A lambda has no name. Use def, or tool(name=...)(the_lambda).")
+    tool_def_gen(options["name"])  # checks the name
+    return ToolSpec(
+        input_schema=signature.schema,
+        implementation=item,
+        function=item,
+        signature=signature,
+        **options,
+    )
+
+
+def _options_in(layers: list[Any]) -> Json:
+    is_generator = any(map(inspect.isgeneratorfunction, layers))
+    options = {**options_of(layers), "is_generator": is_generator}
+    # A Tool's own `main`, passed on its own, still has the options of its class.
+    owners = (layer.__self__ for layer in layers if inspect.ismethod(layer))
+    for owner in owners:
+        if isinstance(owner, Tool) and getattr(owner, "main", None) in layers:
+            options = options_of([owner]) | options
+    return options
+
+
+def _class_spec(item: Tool) -> ToolSpec | None:
+    definition = item.tool_def()
+    if definition is None:
+        return None
+    function = definition.get("function", definition) if isinstance(definition, dict) else None
+    if not isinstance(function, dict) or "name" not in function:
+        raise SchemaError(
+            f"{type(item).__name__}.tool_def() must return tool_def_gen(...) or None."
+        )
+    layers = layers_of(item.main)
+    options = {"name": function["name"], "description": function.get("description") or ""}
+    options |= options_of([item]) | _options_in(layers)
+    if getattr(item, "needs_approval", False):  # an easy slip, and a costly one to ignore
+        options["needs_approval"] = True
+    tool_def_gen(options["name"])  # checks the name
+    # A copy, so that later changes to the tool's state cannot change what was sent.
+    schema = {"type": "object", "properties": {}, **to_jsonable(function.get("parameters") or {})}
+    check_schema(schema, f"The tool {options['name']!r}")
+    if "required" not in schema:
+        parameters = inspect.signature(item.main).parameters
+        optional = {p.name for p in parameters.values() if p.default is not p.empty}
+        schema["required"] = [field for field in schema["properties"] if field not in optional]
+    return ToolSpec(input_schema=schema, implementation=item, function=item.main, **options)
+
+
+def _refuse_duplicates(specs: list[ToolSpec]) -> list[ToolSpec]:
+    seen: set[str] = set()
+    for spec in specs:
+        if spec.name in seen:
+            raise SchemaError(f"Two tools are named {spec.name!r}. Rename one: @tool(name=...).")
+        seen.add(spec.name)
+    return specs

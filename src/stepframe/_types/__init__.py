@@ -1,0 +1,1 @@
+"""Errors, deltas, results and usage: the plain values that every part shares."""

@@ -1,1 +1,0 @@
-"""Plain values that every layer shares. Nothing heavy is imported here."""

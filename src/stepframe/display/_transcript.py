@@ -1,0 +1,152 @@
+"""A conversation as blocks for a person to read, and those blocks as HTML.
+
+Every string is text: it passes through `visible`, and through `escape` on its way into HTML.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from html import escape
+from typing import Any, NamedTuple
+
+from stepframe._content.binary import read_bytes
+from stepframe._content.images import data_url
+from stepframe._content.tables import as_frame, is_array, is_table
+from stepframe._content.values import BYTES, is_media, json_text
+from stepframe._history.rows import Row
+from stepframe._types.json import shorten
+from stepframe._types.results import Citation
+from stepframe._types.usage import Usage
+
+TABLE_ROWS, TABLE_COLUMNS, CELL_CHARS, FOLD_CHARS, LAST_ROWS = 10, 10, 60, 400, 200
+FOLDED = ("system", "call", "result", "problem")
+
+# Control characters, those that reorder text, and halves of surrogate pairs.
+_HIDDEN = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CODE = "font-family:monospace;font-size:90%;border-left:3px solid #4a8fd9;padding-left:10px;"
+_STYLES = {  # no text colour of their own where a dark theme needs the page's
+    "system": "opacity:.7",
+    "user": "font-weight:600;background:rgba(128,128,128,.14);padding:6px 10px",
+    "text": "",
+    "reasoning": "opacity:.7;font-style:italic",
+    "call": _CODE + "font-weight:600",
+    "progress": _CODE + "opacity:.7",
+    "result": _CODE,
+    "problem": _CODE + "border-left-color:#d9534f",
+    "note": "opacity:.7;font-size:90%",
+}
+
+
+class Block(NamedTuple):
+    kind: str  # one of _STYLES, "table" or "image"
+    text: str  # for a table or an image, its caption
+    media: Any = None  # a table's cells, header first, or an image's data URL
+
+
+def visible(text: str) -> str:
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
+
+
+def call_block(name: str, arguments: str) -> Block:
+    return Block("call", f"{name}({'' if arguments == '{}' else arguments})")
+
+
+def result_blocks(value: Any, status: str) -> list[Block]:
+    """The result's text, then the tables and images in it, however deep."""
+    value = read_bytes(bytes(value)) if isinstance(value, BYTES) else value
+    if is_media(value):
+        return [_media_block(value)]
+    media: list[Block] = []
+
+    def set_aside(item: Any) -> str:
+        media.append(_media_block(item))
+        return f"[{media[-1].kind} below]"
+
+    text = value if isinstance(value, str) else json_text(value, set_aside)
+    if status == "ok":
+        return [Block("result", text), *media]
+    if value is None or not text.lower().startswith(status):
+        text = status.replace("_", " ").capitalize() + ("" if value is None else f": {text}")
+    return [Block("problem", text), *media]
+
+
+def citation_block(number: int, citation: Citation) -> Block:
+    names = ", ".join(source["name"] for source in citation["sources"])
+    return Block("note", f'[{number}] "{citation["text"]}" from {names}')
+
+
+def usage_block(usage: Usage) -> Block:
+    requests, usd = usage["requests"], usage["usd"]
+    about = "about " if usage["estimated"] else ""
+    tokens = f"{usage['prompt_tokens']:,} tokens in, {usage['completion_tokens']:,} out"
+    cost = "cost unknown" if usd is None else f"{about}${usd:,.{6 if 0 < usd < 0.001 else 4}f}"
+    return Block("note", f"{requests} request{'s' * (requests != 1)} | {about}{tokens} | {cost}")
+
+
+def _media_block(item: Any) -> Block:
+    if not (is_table(item) or is_array(item)):
+        return Block("image", "[image]", data_url(item))
+    frame = as_frame(item)
+    part = frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS]
+    labelled = part.index.names != [None] or list(part.index) != list(range(len(part)))
+    corner = [tuple(filter(None, part.index.names))] if labelled else []
+    rows = [[*corner, *part.columns], *part.itertuples(index=labelled, name=None)]
+    caption = "{:,} rows x {:,} columns".format(*frame.shape)
+    if part.shape != frame.shape:
+        caption += ", of which {} x {} are shown".format(*part.shape)
+    return Block("table", caption, [[_cell(value) for value in row] for row in rows])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, tuple):
+        value = " / ".join(map(str, value))
+    return shorten(f"{value:.12g}" if isinstance(value, float) else str(value), CELL_CHARS)
+
+
+def _row_blocks(row: Row) -> Iterator[Block]:
+    if row.role == "tool":
+        yield call_block(row.content["name"], json_text(row.arguments))
+        yield from result_blocks(row.response, row.status)
+        return
+    kind = "text" if row.role == "assistant" else row.role
+    for part in row.content if isinstance(row.content, list) else [row.content]:
+        if isinstance(part, dict):  # an image given by URL is named, never fetched
+            part = part.get("text", f"[{part['type']}]")
+        yield _media_block(part) if is_media(part) else Block(kind, str(part))
+    for number, citation in enumerate(row.citations or (), 1):
+        yield citation_block(number, citation)
+    if row.status != "ok":
+        yield Block("problem", f"This message has the status {row.status}.")
+
+
+def block_html(block: Block, limit: int = 50_000) -> str:
+    def safe(text: str) -> str:
+        return escape(visible(text))
+
+    kind, text, media = block
+    if kind == "image":
+        body = f'<img src="{media}" alt="An image" style="max-width:100%">'
+    elif kind == "table":
+        rows = (
+            "<tr>" + "".join(f"<{tag}>{safe(cell)}</{tag}>" for cell in cells) + "</tr>"
+            for tag, cells in zip(["th"] + ["td"] * TABLE_ROWS, media, strict=False)
+        )
+        body = f'<table style="margin:0">{"".join(rows)}</table><small>{text}</small>'
+    elif kind in FOLDED and (len(text) > FOLD_CHARS or text.count("\n") > 8):
+        summary = f"{safe(' '.join(text[:100].split()))} ... ({len(text):,} characters)"
+        body = f"<details><summary>{summary}</summary>{safe(shorten(text, limit))}</details>"
+    else:
+        body = safe(text)
+    style = f"white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0;{_STYLES.get(kind, '')}"
+    # The classes keep MathJax 2 and 3 from reading "$5 and $6" as a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</div>'
+
+
+def transcript_html(rows: list[Row], usage: Usage, limit: int) -> str:
+    """The latest rows and the total cost. `limit` caps the characters of one result."""
+    blocks = [block for row in rows[-LAST_ROWS:] for block in _row_blocks(row)]
+    if (earlier := len(rows) - LAST_ROWS) > 0:
+        blocks.insert(0, Block("note", f"{earlier:,} earlier rows are in agent.messages."))
+    html = "".join(block_html(block, limit) for block in (*blocks, usage_block(usage)))
+    return f"<div>{html}</div>"

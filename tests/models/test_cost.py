@@ -1,0 +1,89 @@
+from datetime import datetime, timezone
+
+import pytest
+
+from stepframe._models.litellm import prices
+from stepframe._models.pricing import Counts, is_priced, price
+
+COUNTS = {
+    "plain": Counts(1000, 200),
+    "cached": Counts(10_000, 200, cached=6000),
+    "written": Counts(10_000, 200, cached=3000, written=4000),
+    "written for an hour": Counts(10_000, 200, 3000, 4000, written_for_an_hour=1000),
+    "reasoning": Counts(1000, 900, reasoning=500),
+    "long": Counts(300_000, 900, cached=50_000, written=1000, reasoning=300),
+    "at a threshold": Counts(200_000, 10),
+    "flex": Counts(10_000, 900, cached=2000, reasoning=300, tier="flex"),
+}
+SPECIAL = ("tiered_pricing", "off_peak_pricing", "output_cost_per_reasoning_token", "k_tokens")
+
+
+@pytest.fixture(scope="module")
+def sample():
+    """Every 20th priced model, and every 3rd with a special rate."""
+    import litellm
+
+    rows = [
+        (name, entry)
+        for name, entry in litellm.model_cost.items()
+        if entry.get("mode") in ("chat", "responses") and is_priced(entry)
+        # Perplexity reports its own charge, and LiteLLM prices these names by their prefixed twins.
+        if entry["litellm_provider"] != "perplexity"
+        and f"{entry['litellm_provider']}/{name}" not in litellm.model_cost
+    ]
+    special = [row for row in rows if any(key.endswith(SPECIAL) for key in row[1])]
+    assert len(rows) > 1000
+    return rows[::20] + special[::3]
+
+
+@pytest.mark.parametrize("counts", COUNTS.values(), ids=COUNTS)
+def test_cost_matches_litellms_own(counts, sample):
+    import litellm
+
+    hour, brief = counts.written_for_an_hour, counts.written - counts.written_for_an_hour
+    lives = {"ephemeral_1h_input_tokens": hour, "ephemeral_5m_input_tokens": brief}
+    usage = litellm.Usage(
+        prompt_tokens=counts.prompt,
+        completion_tokens=counts.completion,
+        total_tokens=counts.prompt + counts.completion,
+        prompt_tokens_details={
+            "cached_tokens": counts.cached,
+            "cache_creation_tokens": counts.written,
+            "cache_creation_token_details": lives if hour else None,
+        },
+        completion_tokens_details={"reasoning_tokens": counts.reasoning},
+    )
+    for name, entry in sample:
+        provider = entry["litellm_provider"].partition("-")[0].removesuffix("_converse")
+        provider = provider if provider in litellm.provider_list else entry["litellm_provider"]
+        theirs = litellm.cost_per_token(
+            name,
+            counts.prompt,
+            counts.completion,
+            custom_llm_provider=provider,
+            usage_object=usage,
+            service_tier=counts.tier,
+        )
+        assert price(counts, entry) == pytest.approx(sum(theirs)), name
+
+
+def test_rates_follow_the_clock():
+    entry = {
+        "input_cost_per_token": 4,
+        "output_cost_per_token": 0,
+        "off_peak_pricing": {"hours_utc": "22:00-02:00", "input_cost_per_token": 1},
+        "scheduled_pricing": [{"effective_at": "2030-01-01T00:00:00Z", "input_cost_per_token": 8}],
+    }
+    moments = [(2029, 21), (2029, 23), (2029, 1), (2029, 2), (2030, 12)]
+    times = [datetime(year, 6, 1, hour, tzinfo=timezone.utc) for year, hour in moments]
+    assert [price(Counts(1), entry, now) for now in times] == [4, 1, 1, 4, 8]
+
+
+def test_the_bundled_table_reads_the_same_without_litellm(sample):
+    for name, entry in sample[::5]:
+        if bundled := prices._bundled(name):
+            assert "alias_of" in bundled or price(COUNTS["long"], bundled) == price(
+                COUNTS["long"], entry
+            )
+    assert prices._bundled("gpt-4o-mini")["input_cost_per_token"] == 1.5e-07
+    assert prices.table_entry("gpt-9") == {}
