@@ -84,12 +84,12 @@ def simulate(monkeypatch, allows, hint, latency, rows=2000, concurrency=200):
     now, refused = 0.0, 0
     monkeypatch.setattr(_pace, "monotonic", lambda: now)
     monkeypatch.setattr(_pace, "random", random.Random(0))
-    pace, left = _pace.Pace(), iter(range(rows))
+    pace, left = _pace.RateLimiter(), iter(range(rows))
 
     def lane():
         nonlocal refused
         for _ in left:
-            pacer = _pace.RowPacer(pace)
+            pacer = _pace.RowLimiter(pace)
             while True:
                 while delay := pacer.delay():
                     yield delay + 1e-6

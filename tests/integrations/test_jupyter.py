@@ -4,7 +4,16 @@ import time
 
 import pytest
 from fake_provider import Call, Reply
-from support.kernels import FIRST_CELL, PATIENCE, SHOW, Kernel, running_kernel  # noqa: F401
+from support.kernels import PATIENCE, SHOW, running_kernel  # noqa: F401
+
+
+@pytest.fixture
+def kernel(running_kernel, server):  # noqa: F811
+    params = server.params("openai")
+    model = f"OpenAICompatible('gpt-4o-mini', {params['api_base']!r}, {params['api_key']!r})"
+    tools = "[plain, awaited, slow_plain, slow_awaited]"
+    running_kernel.run(f"agent = Agent(model={model}, tools={tools})")
+    return running_kernel
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,8 @@ PRICES = {"input": 1000.0, "output": 1000.0}
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     """The waits that the loop asked for. None of them is served."""
-    asked, sleep = [], effects.sleep
-    monkeypatch.setattr(effects, "sleep", lambda seconds: asked.append(seconds) or sleep(0))
+    asked, sleep = [], effects.Sleep
+    monkeypatch.setattr(effects, "Sleep", lambda seconds: asked.append(seconds) or sleep(0))
     return asked
 
 

@@ -89,12 +89,3 @@ def running_kernel(tmp_path_factory):
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
-
-
-@pytest.fixture
-def kernel(running_kernel, server):
-    params = server.params("openai")
-    model = f"OpenAICompatible('gpt-4o-mini', {params['api_base']!r}, {params['api_key']!r})"
-    tools = "[plain, awaited, slow_plain, slow_awaited]"
-    running_kernel.run(f"agent = Agent(model={model}, tools={tools})")
-    return running_kernel

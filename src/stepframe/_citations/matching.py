@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import cast
 
+from stepframe._content.rendering import Rendered
 from stepframe._types.json import parse
 
 Span = tuple[int, int, str]  # start, end, and the id of the call
@@ -37,13 +39,15 @@ class Values:
     quantities: set[object]
 
     @classmethod
-    def of(cls, text: str, tables: dict[str, str]) -> Values:
-        """`tables` maps the description of each table in the text to its rows as CSV."""
-        pieces = list(_pieces(text, tables))
-        quantities = {key for piece in pieces for key, _ in _quantities(piece)}
-        words = (piece.strip().removesuffix(".").lower() for piece in pieces)
-        texts = {word for word in words if len(word) >= 3 and not _QUANTITY.fullmatch(word)}
-        return cls("\n".join(pieces).lower(), {t for t in texts if re.search(r"\w", t)}, quantities)
+    def of(cls, result: Rendered) -> Values:
+        if result.citable is None:
+            pieces = list(_pieces(result.text, result.csv))
+            words = {piece.strip().removesuffix(".").lower() for piece in pieces}
+            texts = {w for w in words if re.search(r"\w", w) and not _QUANTITY.fullmatch(w)}
+            quantities = {key for piece in pieces for key, _ in _quantities(piece)}
+            texts = {text for text in texts if len(text) >= 3}
+            result.citable = cls("\n".join(pieces).lower(), texts, quantities)
+        return cast(Values, result.citable)
 
     @classmethod
     def of_prose(cls, text: str) -> Values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import copy
 import io
 import sys
 import weakref
@@ -117,3 +118,14 @@ def _as_rgb(image: Any) -> Any:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def copy_figure(figure: Any) -> Any:
+    # A figure that has a manager would open its copy in pyplot as well.
+    manager, figure.canvas.manager = figure.canvas.manager, None
+    try:
+        return copy.deepcopy(figure)
+    except Exception:
+        return draw(figure)
+    finally:
+        figure.canvas.manager = manager

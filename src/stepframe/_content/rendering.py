@@ -1,4 +1,4 @@
-"""What the model sees of a tool's result or a user's message."""
+"""What the model reads of a tool's result or a user's message."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepframe._citations.matching import Values
 from stepframe._content.binary import read_bytes, without_base64
-from stepframe._content.images import data_url, is_figure, is_image, open_image
-from stepframe._content.tables import describe, is_array, is_table
-from stepframe._content.values import BYTES, is_media, json_text, snapshot
+from stepframe._content.images import open_image
+from stepframe._content.parts import ImagePart, TablePart, part_of
+from stepframe._content.tables import describe
+from stepframe._content.values import BYTES, json_text
 from stepframe._types.json import Json, fix_surrogates
 
 READER = "read_result"
@@ -19,98 +19,85 @@ READER = "read_result"
 
 @dataclass(slots=True)
 class Rendered:
+    limit: int  # max_result_chars
+    seed: str  # makes the handles, which must come out the same every time
     text: str = ""
     arguments: str = ""  # a call's, as JSON
     parts: list[Json] = field(default_factory=list)  # a message's parts, or a result's images
     # By handle: every table, and the whole of a text that was cut.
     kept: dict[str, Any] = field(default_factory=dict, compare=False)
+    csv: dict[str, str] = field(default_factory=dict, compare=False)  # by the table's description
     has_preview: bool = False
     is_cut: bool = False
-    _tables: dict[str, str] = field(default_factory=dict, compare=False)
-    _values: Values | None = field(default=None, compare=False)
+    citable: Any = field(default=None, compare=False)  # its values, once a citation needs them
 
-    def values(self) -> Values:
-        """What an answer could repeat from the text."""
-        if self._values is None:
-            self._values = Values.of(self.text, self._tables)
-        return self._values
+    def keep(self, kind: str, value: Any) -> str:
+        handle = make_handle(kind, f"{self.seed}/{len(self.kept)}")
+        self.kept[handle] = value
+        return handle
 
-    def add_table(self, table: Any, seed: str, limit: int) -> str:
-        handle = _handle("table", f"{seed}/{len(self.kept)}")
-        self.kept[handle] = table
-        heading, rows, whole = describe(table, handle, limit)
-        self.has_preview |= not whole
-        if rows:
-            self._tables[heading + rows] = rows
-        return heading + rows
 
-    def add_image(self, picture: Any) -> str:
-        self.parts.append({"type": "image_url", "image_url": {"url": data_url(picture)}})
-        return f"[image {len(self.parts)}]"
+def make_handle(kind: str, seed: str) -> str:
+    return f"{kind}_{zlib.crc32(fix_surrogates(seed).encode()):08x}"
 
 
 def render_result(value: Any, call_id: str, limit: int) -> Rendered:
-    shown = Rendered()
-
-    def media(item: Any) -> str:
-        if is_table(item) or is_array(item):
-            return shown.add_table(item, call_id, limit)
-        return shown.add_image(item)
-
+    rendered = Rendered(limit, call_id)
     value = read_bytes(bytes(value)) if isinstance(value, BYTES) else value
     if isinstance(value, str):
-        text = fix_surrogates(str.__str__(value))
+        text, is_json = fix_surrogates(str.__str__(value)), False
+    elif part := part_of(value):
+        text, is_json = part.render(rendered), False
     else:
-        text = media(value) if is_media(value) else json_text(value, media)
-    text = without_base64(text, not (isinstance(value, str) or is_media(value)), shown.add_image)
+        text, is_json = json_text(value, lambda part: part.render(rendered)), True
+    text = without_base64(text, is_json, lambda image: ImagePart(image).render(rendered))
     if len(text) > limit:
-        handle = _handle("result", call_id)
-        shown.kept[handle], shown.is_cut = text, True
+        handle = make_handle("result", call_id)
+        rendered.kept[handle], rendered.is_cut = text, True
         # The note comes out of the limit, unless that would leave little else.
         end = max(limit - 200, limit // 2)
         text = (
             f"{text[:end]}\n[Cut: {len(text) - end:,} of {len(text):,} characters are missing. "
             f'Call {READER} with handle "{handle}" and offset {end}, or with a search.]'
         )
-    shown.text = text
-    return shown
+    rendered.text = text
+    return rendered
 
 
 def render_message(content: list[Any], seed: str, limit: int) -> Rendered:
-    shown = Rendered()
-    for part in content:
-        if is_table(part):
+    rendered = Rendered(limit, seed)
+    for item in content:
+        if isinstance(part := part_of(item), TablePart):
             # A message has no id, so what it holds tells its tables from those of other messages.
-            text = shown.add_table(part, seed + "".join(describe(part, "", limit)[:2]), limit)
-            shown.parts.append({"type": "text", "text": text})
-        elif is_image(part) or is_figure(part):
-            shown.add_image(part)
+            rendered.seed = seed + "".join(describe(item, "", limit)[:2])
+            rendered.parts.append({"type": "text", "text": part.render(rendered)})
+        elif part:
+            part.render(rendered)
         else:
-            shown.parts.append({"type": "text", "text": part} if isinstance(part, str) else part)
-    shown.text = json_text([part for part in shown.parts if part["type"] == "text"])
-    return shown
+            rendered.parts.append({"type": "text", "text": item} if isinstance(item, str) else item)
+    rendered.text = json_text([part for part in rendered.parts if part["type"] == "text"])
+    return rendered
 
 
 def user_content(message: Any) -> str | list[Any]:
     """Check a user's message, and copy it into the form that the history keeps."""
-    parts = list(message) if isinstance(message, list | tuple) else [message]
-    for position, part in enumerate(parts):
-        if isinstance(part, os.PathLike):
-            parts[position] = _read_image(part)
-        elif is_media(part):
-            parts[position] = snapshot(part)
-        elif not isinstance(part, str):
+    items = list(message) if isinstance(message, list | tuple) else [message]
+    for position, item in enumerate(items):
+        if isinstance(item, os.PathLike):
+            items[position] = _read_image(item)
+        elif part := part_of(item):
+            items[position] = part.snapshot()
+        elif not isinstance(item, str):
             raise TypeError(
                 "A message is text, a PIL image, a pathlib.Path to an image, a DataFrame, or a "
-                f"list of these; got {type(part).__name__}. To load a conversation, assign it to "
+                f"list of these; got {type(item).__name__}. To load a conversation, assign it to "
                 "agent.messages."
             )
-    if all(isinstance(part, str) and not part.strip() for part in parts):
+        if isinstance(part := part_of(items[position]), ImagePart):
+            part.fingerprint()  # an image that cannot be encoded must not enter the history
+    if all(isinstance(item, str) and not item.strip() for item in items):
         raise ValueError("The message is blank. Give some text, or call chat() to carry on.")
-    for part in parts:
-        if is_image(part) or is_figure(part):
-            data_url(part)  # an image that cannot be sent must not enter the history
-    return message if isinstance(message, str) else parts
+    return message if isinstance(message, str) else items
 
 
 def _read_image(path: os.PathLike[str]) -> Any:
@@ -122,7 +109,3 @@ def _read_image(path: os.PathLike[str]) -> Any:
         raise ValueError(
             f"Cannot read {path} as an image ({error}). To send a file's text, read it first."
         ) from None
-
-
-def _handle(kind: str, seed: str) -> str:
-    return f"{kind}_{zlib.crc32(fix_surrogates(seed).encode()):08x}"

@@ -24,9 +24,10 @@ from typing import Any
 import orjson
 
 from stepframe._content.binary import read_bytes
-from stepframe._content.images import draw, figure_of, is_figure, is_image, is_instance, upright
+from stepframe._content.images import copy_figure, figure_of, is_instance
 from stepframe._content.iterators import drained, first_items
-from stepframe._content.tables import LARGE_ARRAY, is_table
+from stepframe._content.parts import Part, TablePart, part_of
+from stepframe._content.tables import LARGE_ARRAY
 from stepframe._types.json import dumps
 
 SCALARS = (str, int, float, bool, type(None))
@@ -40,10 +41,6 @@ _JSON_ONLY = (
 )
 
 
-def is_media(value: Any) -> bool:
-    return is_table(value) or is_image(value) or is_figure(value)
-
-
 def strict_json(value: Any) -> bytes | None:
     """The value as JSON, if it is made of JSON's own types alone."""
     try:
@@ -52,49 +49,49 @@ def strict_json(value: Any) -> bytes | None:
         return None
 
 
-def json_text(value: Any, media: Callable[[Any], Any] = str) -> str:
+def json_text(value: Any, on_part: Callable[[Part], Any] = str) -> str:
     text = strict_json(value)
-    return dumps(to_jsonable(value, media)) if text is None else text.decode()
+    return dumps(to_jsonable(value, on_part)) if text is None else text.decode()
 
 
-def to_jsonable(value: Any, media: Callable[[Any], Any] = str) -> Any:
-    """Strict JSON values. `media` says what stands for a table, a large array or a picture."""
+def to_jsonable(value: Any, on_part: Callable[[Part], Any] = str) -> Any:
+    """Strict JSON values. `on_part` says what stands for a table, a large array or a picture."""
     if isinstance(value, enum.Enum):
-        return to_jsonable(value.value, media)
+        return to_jsonable(value.value, on_part)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if type(value) in SCALARS:
         return value
-    if is_media(value):
-        return media(value)
+    if part := part_of(value):
+        return on_part(part)
     if (fields := fields_of(value)) is not None:
-        return {_key(key): to_jsonable(item, media) for key, item in fields.items()}
+        return {_key(key): to_jsonable(item, on_part) for key, item in fields.items()}
     if isinstance(value, BYTES):
-        return to_jsonable(read_bytes(bytes(value)), media)
+        return to_jsonable(read_bytes(bytes(value)), on_part)
     if isinstance(value, range):
         return first_items(value)
     if isinstance(value, Sequence | ValuesView | KeysView | ItemsView) and not isinstance(
         value, str
     ):
-        return [to_jsonable(item, media) for item in value]
+        return [to_jsonable(item, on_part) for item in value]
     if isinstance(value, Set):
-        return sorted((to_jsonable(item, media) for item in value), key=str)
+        return sorted((to_jsonable(item, on_part) for item in value), key=str)
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if hasattr(type(value), "tolist") and math.prod(getattr(value, "shape", ())) > LARGE_ARRAY:
-        return media(_as_array(value))
+        return on_part(TablePart(_as_array(value)))
     if is_instance(value, "numpy", "generic") or is_instance(value, "numpy", "ndarray"):
-        return to_jsonable(_from_numpy(value), media)
+        return to_jsonable(_from_numpy(value), on_part)
     if hasattr(value, "tolist") and not isinstance(value, type):
-        return to_jsonable(value.tolist(), media)
+        return to_jsonable(value.tolist(), on_part)
     if isinstance(value, int):
         return int(value)
     if isinstance(value, str) or not _DEFAULT_REPR.fullmatch(str(value)):
         return str(value)
     if isinstance(value, Iterable) and not isinstance(value, Iterator):
-        return to_jsonable(first_items(value), media)
+        return to_jsonable(first_items(value), on_part)
     # Its attributes may be secrets, so they are not sent unasked.
     return f"[The tool ran, and returned the type {type(value).__name__}, which cannot be shown.]"
 
@@ -150,27 +147,16 @@ def snapshot(value: Any) -> Any:
     if type(value) is dict:
         return {key: snapshot(item) for key, item in value.items()}
     if (figure := figure_of(value)) is not None:
-        return _copy_figure(figure)
+        return copy_figure(figure)
     if isinstance(value, Iterator):
         return snapshot(drained(value))
     if type(value) is list or isinstance(value, ValuesView | KeysView | ItemsView):
         return [snapshot(item) for item in value]
     if type(value) is tuple:
         return tuple(map(snapshot, value))
-    if is_image(value):
-        return upright(value)
+    if part := part_of(value):
+        return part.snapshot()
     try:
         return copy.deepcopy(value)
     except Exception:
-        return to_jsonable(value, snapshot)
-
-
-def _copy_figure(figure: Any) -> Any:
-    # A figure that has a manager would open its copy in pyplot as well.
-    manager, figure.canvas.manager = figure.canvas.manager, None
-    try:
-        return copy.deepcopy(figure)
-    except Exception:
-        return draw(figure)
-    finally:
-        figure.canvas.manager = manager
+        return to_jsonable(value, lambda part: part.snapshot())

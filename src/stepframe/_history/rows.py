@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from stepframe._content.parts import part_of
 from stepframe._content.rendering import Rendered, render_message, render_result
-from stepframe._content.values import SCALARS, is_media, json_text
+from stepframe._content.values import SCALARS, json_text
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json, parse
 from stepframe._types.results import Citation, Status
@@ -62,11 +63,11 @@ class Row:
     def rendered(self, limit: int) -> Rendered:
         if self.cache is None:
             if self.role == "tool":
-                shown = render_result(self.response, self.call_id, limit)
-                shown.arguments = json_text(self.arguments)
+                rendered = render_result(self.response, self.call_id, limit)
+                rendered.arguments = json_text(self.arguments)
             else:
-                shown = render_message(self.content, str(self.turn), limit)
-            self.cache = shown
+                rendered = render_message(self.content, str(self.turn), limit)
+            self.cache = rendered
         return self.cache
 
 
@@ -109,7 +110,7 @@ def checked_row(cells: Json, where: str) -> Row:
     elif not isinstance(content, str):
         cells["content"] = parts = content if isinstance(content, list) else [content]
         for part in parts:
-            if not (_is_text(part) or (role == "user" and (is_media(part) or _is_part(part)))):
+            if not (_is_text(part) or (role == "user" and (part_of(part) or _is_part(part)))):
                 allowed = "text, images, tables or a list of these" if role == "user" else "text"
                 raise HistoryError(f"{where} has the content {part!r:.80}. Use {allowed}.")
     return Row(**cells)

@@ -1,22 +1,22 @@
-"""What the loop asks of its driver. An effect is a driver method's name and its arguments."""
+"""What the loop asks of its driver.
+
+The loop is a generator. It yields a delta, which the driver passes to the user, or an effect,
+which the driver performs. The effect's result is sent back, and its exception is thrown back.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from stepframe._models.model import Model
 from stepframe._types.json import Json
 
 T = TypeVar("T")
-Effect = tuple[str, tuple[Any, ...]]
-Steps = Generator[Json | Effect, Any, T]  # a dict is a delta, and a tuple is an effect
 
-READ: Effect = ("read", ())  # the open stream's next chunk, or None
-CLOSE: Effect = ("close_stream", ())
-WAIT: Effect = ("wait", ())  # a started job, with its progress or FINISHED
-FINISHED = object()
+FINISHED = object()  # in place of a tool's progress, once it has ended
 
 
 @dataclass(eq=False)
@@ -35,22 +35,48 @@ class ToolRun:
     error: BaseException | None = None
 
 
-def open_stream(model: Any, request: Json) -> Effect:
-    return "open_stream", (model, request)
+class Effect:
+    __slots__ = ()
 
 
-def start(jobs: list[ToolRun]) -> Effect:
-    return "start", (jobs,)
+@dataclass(slots=True)
+class OpenStream(Effect):
+    model: Model
+    request: Json
 
 
-def sleep(seconds: float) -> Effect:
-    return "sleep", (seconds,)
+class ReadChunk(Effect):
+    """Gives the open stream's next chunk, or `None` at its end."""
 
 
-def resolve(awaitable: Any) -> Effect:
-    return "resolve", (awaitable,)
+class CloseStream(Effect):
+    pass
 
 
-def block(function: Callable[[], Any]) -> Effect:
+@dataclass(slots=True)
+class Sleep(Effect):
+    seconds: float
+
+
+@dataclass(slots=True)
+class Await(Effect):
+    awaitable: Awaitable[Any]
+
+
+@dataclass(slots=True)
+class Block(Effect):
     """Slow work that must stay off an event loop. It finishes even if the turn is cancelled."""
-    return "block", (function,)
+
+    function: Callable[[], Any]
+
+
+@dataclass(slots=True)
+class StartTools(Effect):
+    runs: list[ToolRun]
+
+
+class WaitForTool(Effect):
+    """Gives a started run, with its next progress or `FINISHED`."""
+
+
+Steps = Generator[Json | Effect, Any, T]

@@ -75,7 +75,7 @@ def run_hook(kind: str, hook: Hook, *arguments: Any) -> Steps[None]:
     if inspect.isgenerator(returned):
         returned = yield from returned
     elif inspect.isawaitable(returned):
-        returned = yield effects.resolve(returned)
+        returned = yield effects.Await(returned)
     elif inspect.isasyncgen(returned):
         raise TypeError(f"{kind} cannot be an async generator.")
     types, fix = _IGNORED[kind]

@@ -102,7 +102,7 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
 
 def _matches(text: str, sent: set[str], history: History) -> list[tuple[int, int, str]]:
     results = {
-        row.call_id: row.rendered(history.limit).values()
+        row.call_id: Values.of(row.rendered(history.limit))
         for row in history.rows
         if row.call_id in sent and row.status == "ok"
     }

@@ -11,11 +11,10 @@ from stepframe._loop import effects
 from stepframe._loop.effects import Steps
 from stepframe._loop.turn import PACER, Route, Turn
 from stepframe._models.errors import broken, redacted, secrets_in
-from stepframe._models.model import Profile
+from stepframe._models.model import Model, Profile
 from stepframe._models.options import PORTABLE
 from stepframe._models.prepare import Draft, Prepared, estimate_tokens, prepare
 from stepframe._models.pricing import is_priced
-from stepframe._models.profiles import profile_for
 from stepframe._models.reply import Reply
 from stepframe._types.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
 from stepframe._types.json import Json
@@ -23,6 +22,8 @@ from stepframe._types.usage import Usage, add_usage, no_usage
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 8.0
 LONGEST_HINT = 60.0  # a server that asks for more is out of quota, and waiting would only hang
+
+_profiled: set[tuple[type, str]] = set()
 
 
 @dataclass
@@ -58,7 +59,7 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
         while True:
             turn.ledger.check()
             while pacer and (delay := pacer.delay()) > 0:
-                yield effects.sleep(delay)
+                yield effects.Sleep(delay)
             reply = Reply(turn.step, draft.output is not None, prepared.markers)
             try:
                 answer = yield from _attempt(turn, target, prepared, reply, aside)
@@ -81,7 +82,7 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
             if not (pacer and limited and target is targets[-1] and pacer.throttled(error)):
                 if (failures := failures + 1) > turn.settings.retries:
                     break
-                yield effects.sleep(_backoff(failures, error.retry_after))
+                yield effects.Sleep(_backoff(failures, error.retry_after))
         error.sent |= first_error is not None
         # A fault in the request or the key would be hidden, not mended, by another model.
         if not (error.retryable or limited or error.status == 402):
@@ -122,8 +123,9 @@ def _attempt(
 
     try:
         try:
-            yield effects.open_stream(target.route.model, request)
-            while (chunk := (yield effects.READ)) is not None:
+            yield effects.OpenStream(target.route.model, request)
+            read = effects.ReadChunk()
+            while (chunk := (yield read)) is not None:
                 try:
                     deltas = reply.add(chunk)
                 except (AttributeError, TypeError):
@@ -135,7 +137,7 @@ def _attempt(
                 if not aside:
                     yield delta
         except ModelError:
-            yield effects.CLOSE
+            yield effects.CloseStream()
             raise
     except BaseException as error:
         account(error)
@@ -143,14 +145,20 @@ def _attempt(
     return account(None)
 
 
+def _profile(model: Model, options: Json) -> Steps[Profile]:
+    """A model's first answer may need an import or a file, so it is got off the event loop."""
+    if (key := (type(model), model.name)) in _profiled:
+        return Profile.of(model, options)
+    profile: Profile = yield effects.Block(partial(Profile.of, model, options))
+    _profiled.add(key)
+    return profile
+
+
 def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
     targets: list[Target] = []
     for route in turn.settings.routes:
-        if not getattr(route.model, "is_loaded", True):
-            yield effects.block(route.model.load)  # type: ignore[attr-defined]
-        describe = getattr(route.model, "profile", None)
         own = route.options if targets else options
-        profile = describe(own) if describe else profile_for(route.model.name, "", {})
+        profile = yield from _profile(route.model, own)
         inherited, prices = options, route.prices
         if targets:
             first = targets[0]

@@ -189,9 +189,9 @@ def _run(turn: Turn, group: list[ActiveCall]) -> Steps[None]:
             call.job.context.run(call.span.activate)
     failure: Exception | None = None
     try:
-        yield effects.start(list(jobs))
+        yield effects.StartTools(list(jobs))
         while jobs:
-            job, progress = yield effects.WAIT
+            job, progress = yield effects.WaitForTool()
             if progress is not effects.FINISHED:
                 yield jobs[job].delta("tool_progress", progress=_progress(progress))
                 continue
@@ -235,7 +235,7 @@ def _settle(turn: Turn, running: ActiveCall, job: ToolRun) -> Steps[None]:
     if type(result.output) in SCALARS:
         _keep(turn, running, result)
     else:  # copying a table or drawing a figure takes a while
-        yield effects.block(partial(_keep, turn, running, result))
+        yield effects.Block(partial(_keep, turn, running, result))
 
 
 def _keep(turn: Turn, running: ActiveCall, result: ToolResult) -> None:
@@ -270,8 +270,8 @@ def _salvage(turn: Turn, running: ActiveCall, job: ToolRun) -> None:
     if job.done and not running.hooked and isinstance(job.error, Exception | None):
         steps = _settle(turn, running, job)
         with suppress(Exception):
-            if (effect := next(steps)) and isinstance(effect, tuple) and effect[0] == "resolve":
-                effect[1][0].close()  # an async hook, which can no longer run
+            if isinstance(effect := next(steps), effects.Await):
+                effect.awaitable.close()  # type: ignore[attr-defined]  # the hook can no longer run
         steps.close()
     if running.job:
         unknown = ToolResult(running.row.content["name"], MAY_HAVE_RUN, status="interrupted")

@@ -130,5 +130,5 @@ class Turn:
     def save(self, claims: Sequence[str] = ()) -> Steps[set[str]]:
         if (store := self.store) is None:
             return set()
-        refused: set[str] = yield effects.block(lambda: store(claims))
+        refused: set[str] = yield effects.Block(lambda: store(claims))
         return refused

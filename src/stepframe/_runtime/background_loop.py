@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 _local = threading.local()
 
 
@@ -39,6 +41,20 @@ def background_loop() -> BackgroundLoop:
     if side is None or side.pid != os.getpid():
         side = _local.side = BackgroundLoop()
     return side
+
+
+def wait_for(awaitable: Awaitable[T]) -> T:
+    """Await something from sync code. Ctrl-C cancels it."""
+    import asyncio
+
+    async def wait() -> T:
+        return await awaitable
+
+    future = asyncio.run_coroutine_threadsafe(wait(), background_loop().get())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
 
 
 def _serve(loop: Any) -> None:

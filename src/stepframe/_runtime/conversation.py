@@ -89,7 +89,7 @@ class Conversation:
     ) -> Steps[list[Json]]:
         history, before = self.history, (self.turn_settings, self.turn_ledger)
         if self.store:
-            yield effects.block(self.store.hold)
+            yield effects.Block(self.store.hold)
             turn.store, turn.session = self._write, self.store.session
         history.read_back()
         turn.number, turn.step = history.position

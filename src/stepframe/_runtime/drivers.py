@@ -10,10 +10,22 @@ import queue
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
-from stepframe._loop.effects import FINISHED, Steps, ToolRun
-from stepframe._runtime.background_loop import background_loop
+from stepframe._loop.effects import (
+    FINISHED,
+    Await,
+    Block,
+    CloseStream,
+    OpenStream,
+    ReadChunk,
+    Sleep,
+    StartTools,
+    Steps,
+    WaitForTool,
+)
+from stepframe._runtime.background_loop import background_loop, wait_for
+from stepframe._runtime.streams import async_stream, blocking_stream
 from stepframe._runtime.tool_runner import Event, ToolRunner
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
@@ -27,6 +39,20 @@ CLOSED = "This turn was closed by a newer one. Use the newer iterator."
 
 class Driver:
     """One turn in progress. Its lock is held whenever it is not waiting for the consumer."""
+
+    HANDLERS: ClassVar[dict[type, Callable[[Any, Any], Any]]]
+
+    def __init_subclass__(cls: Any) -> None:
+        cls.HANDLERS = {
+            OpenStream: cls.open_stream,
+            ReadChunk: cls.read,
+            CloseStream: cls.close_stream,
+            Sleep: cls.sleep,
+            Await: cls.resolve,
+            Block: cls.block,
+            StartTools: cls.start,
+            WaitForTool: cls.wait,
+        }
 
     def __init__(self, steps: Steps[list[Json]], release: Callable[[], None] | None) -> None:
         self.steps, self.release = steps, release
@@ -71,15 +97,16 @@ class SyncDriver(Driver):
 
     def deltas(self) -> Generator[Any, None, None]:
         steps, lock, value, held = self.steps, self.lock, None, False
+        handlers = self.HANDLERS
         try:
             self.begun = held = lock.acquire()
             if self.closed:
                 raise HistoryError(CLOSED)
             item = next(steps)
             while True:
-                if type(item) is tuple:
+                if perform := handlers.get(type(item)):
                     try:
-                        value = getattr(self, item[0])(*item[1])
+                        value = perform(self, item)
                     except Exception as error:
                         item = steps.throw(error)
                         continue
@@ -101,42 +128,33 @@ class SyncDriver(Driver):
                     lock.release()
         yield from last
 
-    def open_stream(self, model: Any, request: Json) -> None:
-        self.stream = iter(model.stream(request))
+    def open_stream(self, effect: OpenStream) -> None:
+        self.stream = blocking_stream(effect.model, effect.request)
 
-    def read(self) -> Json | None:
+    def read(self, effect: ReadChunk) -> Json | None:
         return next(self.stream, None)
 
-    def close_stream(self) -> None:
+    def close_stream(self, effect: CloseStream) -> None:
         if hasattr(self.stream, "close"):
             self.stream.close()
 
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+    def sleep(self, effect: Sleep) -> None:
+        time.sleep(effect.seconds)
 
-    def block(self, function: Callable[[], Any]) -> Any:
-        return function()
+    def block(self, effect: Block) -> Any:
+        return effect.function()
 
-    def resolve(self, awaitable: Any) -> Any:
-        import asyncio
+    def resolve(self, effect: Await) -> Any:
+        return wait_for(effect.awaitable)
 
-        async def wait() -> Any:
-            return await awaitable
-
-        future = asyncio.run_coroutine_threadsafe(wait(), background_loop().get())
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-
-    def start(self, jobs: list[ToolRun]) -> None:
+    def start(self, effect: StartTools) -> None:
         self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.runner = ToolRunner(self.events.put, background_loop().get)
-        for job in jobs:
-            work = self.runner.start(job, inline=len(jobs) == 1 and not job.timeout)
+        for job in effect.runs:
+            work = self.runner.start(job, inline=len(effect.runs) == 1 and not job.timeout)
             self.inline = work and (job, work)
 
-    def wait(self) -> Event:
+    def wait(self, effect: WaitForTool) -> Event:
         assert self.runner is not None
         if self.inline:
             job, work = self.inline
@@ -160,15 +178,16 @@ class SyncDriver(Driver):
 class AsyncDriver(Driver):
     async def deltas(self) -> AsyncGenerator[Any, None]:
         steps, lock, value, held = self.steps, self.lock, None, False
+        handlers = self.HANDLERS
         try:
             self.begun = held = lock.acquire()
             if self.closed:
                 raise HistoryError(CLOSED)
             item = next(steps)
             while True:
-                if type(item) is tuple:
+                if perform := handlers.get(type(item)):
                     try:
-                        value = await getattr(self, item[0])(*item[1])
+                        value = await perform(self, item)
                     except Exception as error:
                         item = steps.throw(error)
                         continue
@@ -193,31 +212,31 @@ class AsyncDriver(Driver):
         try:
             self._shut()
             if self.release:
-                await self.block(self._release)
+                await self.block(Block(self._release))
         finally:
             self.lock.release()
             if hasattr(stream, "aclose"):
                 await stream.aclose()
 
-    async def open_stream(self, model: Any, request: Json) -> None:
-        self.stream = aiter(model.astream(request))
+    async def open_stream(self, effect: OpenStream) -> None:
+        self.stream = async_stream(effect.model, effect.request)
 
-    def read(self) -> Any:
+    def read(self, effect: ReadChunk) -> Any:
         return anext(self.stream, None)
 
-    async def close_stream(self) -> None:
+    async def close_stream(self, effect: CloseStream) -> None:
         if hasattr(self.stream, "aclose"):
             await self.stream.aclose()
 
-    async def sleep(self, seconds: float) -> None:
+    async def sleep(self, effect: Sleep) -> None:
         import asyncio
 
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(effect.seconds)
 
-    async def block(self, function: Callable[[], Any]) -> Any:
+    async def block(self, effect: Block) -> Any:
         import asyncio
 
-        work = asyncio.get_running_loop().run_in_executor(None, function)
+        work = asyncio.get_running_loop().run_in_executor(None, effect.function)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -225,10 +244,10 @@ class AsyncDriver(Driver):
             work.exception()
             raise
 
-    async def resolve(self, awaitable: Any) -> Any:
-        return await awaitable
+    async def resolve(self, effect: Await) -> Any:
+        return await effect.awaitable
 
-    async def start(self, jobs: list[ToolRun]) -> None:
+    async def start(self, effect: StartTools) -> None:
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -236,11 +255,11 @@ class AsyncDriver(Driver):
         self.runner = ToolRunner(
             lambda event: loop.call_soon_threadsafe(events.put_nowait, event), lambda: loop
         )
-        for job in jobs:
+        for job in effect.runs:
             job.function = job.async_function or job.function
             self.runner.start(job)
 
-    async def wait(self) -> Event:
+    async def wait(self, effect: WaitForTool) -> Event:
         import asyncio
 
         assert self.runner is not None

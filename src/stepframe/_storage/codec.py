@@ -176,7 +176,9 @@ def _stand_in(value: Any) -> Any:
     if (named := fields_of(value)) is not None:
         return dict(named)
     return (
-        list(value) if isinstance(value, list | tuple) else to_jsonable(value, lambda media: media)
+        list(value)
+        if isinstance(value, list | tuple)
+        else to_jsonable(value, lambda part: part.value)
     )
 
 

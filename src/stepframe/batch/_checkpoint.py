@@ -15,9 +15,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from stepframe._agent import Agent, Path, _of
-from stepframe._content.images import data_url
 from stepframe._content.rendering import user_content
-from stepframe._content.tables import is_table
 from stepframe._content.values import json_text
 from stepframe._history.rows import Row
 from stepframe._schemas.output import Output
@@ -87,7 +85,6 @@ def _row(key: str, outcome: Outcome) -> Row:
 
 
 def _digest(value: Any) -> str:
-    def media(part: Any) -> list[str]:
-        return [part.to_csv() if is_table(part) else data_url(part)]
-
-    return hashlib.sha256(json_text(value, media).encode()).hexdigest()[:32]
+    return hashlib.sha256(json_text(value, lambda part: [part.fingerprint()]).encode()).hexdigest()[
+        :32
+    ]

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from stepframe._content.binary import read_bytes
 from stepframe._content.images import data_url
-from stepframe._content.tables import as_frame, is_array, is_table
-from stepframe._content.values import BYTES, is_media, json_text
+from stepframe._content.parts import Part, TablePart, part_of
+from stepframe._content.tables import as_frame
+from stepframe._content.values import BYTES, json_text
 from stepframe._history.rows import Row
 from stepframe._types.json import shorten
 from stepframe._types.results import Citation
@@ -55,12 +56,12 @@ def call_block(name: str, arguments: str) -> Block:
 def result_blocks(value: Any, status: str) -> list[Block]:
     """The result's text, then the tables and images in it, however deep."""
     value = read_bytes(bytes(value)) if isinstance(value, BYTES) else value
-    if is_media(value):
-        return [_media_block(value)]
+    if part := part_of(value):
+        return [_part_block(part)]
     media: list[Block] = []
 
-    def set_aside(item: Any) -> str:
-        media.append(_media_block(item))
+    def set_aside(part: Part) -> str:
+        media.append(_part_block(part))
         return f"[{media[-1].kind} below]"
 
     text = value if isinstance(value, str) else json_text(value, set_aside)
@@ -84,10 +85,10 @@ def usage_block(usage: Usage) -> Block:
     return Block("note", f"{requests} request{'s' * (requests != 1)} | {about}{tokens} | {cost}")
 
 
-def _media_block(item: Any) -> Block:
-    if not (is_table(item) or is_array(item)):
-        return Block("image", "[image]", data_url(item))
-    frame = as_frame(item)
+def _part_block(given: Part) -> Block:
+    if not isinstance(given, TablePart):
+        return Block("image", "[image]", data_url(given.value))
+    frame = as_frame(given.value)
     part = frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS]
     labelled = part.index.names != [None] or list(part.index) != list(range(len(part)))
     corner = [tuple(filter(None, part.index.names))] if labelled else []
@@ -113,7 +114,7 @@ def _row_blocks(row: Row) -> Iterator[Block]:
     for part in row.content if isinstance(row.content, list) else [row.content]:
         if isinstance(part, dict):  # an image given by URL is named, never fetched
             part = part.get("text", f"[{part['type']}]")
-        yield _media_block(part) if is_media(part) else Block(kind, str(part))
+        yield _part_block(known) if (known := part_of(part)) else Block(kind, str(part))
     for number, citation in enumerate(row.citations or (), 1):
         yield citation_block(number, citation)
     if row.status != "ok":

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import builtins
 import logging
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 _OURS = ContextVar("stepframe_inside_litellm", default=False)
 _loading = threading.RLock()
 _module: Any = None
-_started = False
-
-
-def is_loaded() -> bool:
-    return _module is not None
 
 
 def litellm() -> Any:
@@ -43,30 +37,6 @@ def _import() -> Any:
         finally:
             _OURS.reset(ours)
     return module
-
-
-def load_in_background() -> None:
-    """The import takes seconds, which a user can spend typing the first question."""
-    global _started
-
-    def load() -> None:
-        with suppress(Exception):  # the first request meets it again, and raises it
-            litellm()
-        if builtins.__import__ is package_first:
-            builtins.__import__ = plain_import
-
-    def package_first(
-        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> Any:
-        # Python locks `a.b` before `a`, which breaks a thread that imports it while we import `a`.
-        if not level and "." in name:
-            plain_import(name.partition(".")[0])
-        return plain_import(name, globals, locals, fromlist, level)
-
-    if not _started:
-        _started, plain_import = True, builtins.__import__
-        builtins.__import__ = package_first
-        threading.Thread(target=load, name="stepframe-import", daemon=True).start()
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:

@@ -27,14 +27,6 @@ class LiteLLMModel:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        loading.load_in_background()
-
-    @property
-    def is_loaded(self) -> bool:
-        return loading.is_loaded()
-
-    def load(self) -> None:
-        loading.litellm()
 
     def _secrets(self) -> list[str]:
         return errors.ambient_secrets()
