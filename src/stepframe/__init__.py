@@ -2,7 +2,8 @@
 
 from stepframe._agent import Agent
 from stepframe._loop.hooks import Step
-from stepframe._models.model import Model
+from stepframe._models.litellm.model import LiteLLMModel
+from stepframe._models.model import Model, Profile
 from stepframe._models.openai_compatible import OpenAICompatible
 from stepframe._tools.tool import Tool, ToolSpec, tool
 from stepframe._types.deltas import Delta
@@ -33,11 +34,13 @@ __all__ = [
     "Delta",
     "HistoryError",
     "LimitExceeded",
+    "LiteLLMModel",
     "Model",
     "ModelError",
     "OpenAICompatible",
     "OutputError",
     "PauseToolCall",
+    "Profile",
     "RateLimitError",
     "Result",
     "SchemaError",

@@ -57,5 +57,5 @@ def finish_program(program):
     finally:
         with suppress(ProcessLookupError):
             program.kill()
-    assert (program.returncode, errors) == (0, "")
+    assert (program.returncode, errors) == (0, ""), errors
     return output

@@ -1,7 +1,7 @@
 """Streams written event by event, for the shapes that `Reply` never takes."""
 
+from .protocols.sse import DONE, data
 from .script import Raw
-from .wire.sse import DONE, data
 
 __all__ = ["DONE", "chunk", "fragment", "stream"]
 

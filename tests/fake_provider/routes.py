@@ -6,17 +6,17 @@ from types import ModuleType
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from .protocols import anthropic, chat, cohere, gemini, responses
 from .rules import anthropic as anthropic_rules
 from .rules import compatible, openai
 from .rules import gemini as gemini_rules
-from .wire import anthropic, chat, cohere, gemini, responses
 
 
 class Route(NamedTuple):
     model: str
     base: str
     endpoint: str  # a pattern for the rest of the path
-    wire: ModuleType
+    protocol: ModuleType
     check: Callable
 
 

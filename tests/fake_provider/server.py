@@ -108,7 +108,7 @@ class FakeProvider:
         route = ROUTES[request.route]
         request.body = read_json(request.raw)
         try:
-            route.wire.read(request)
+            route.protocol.read(request)
             if self.strict:
                 route.check(request, self)
         except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -70,9 +70,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request, reply = self.server.provider.answer(self.path, self.headers, self._read_body())
-        wire = ROUTES[request.route or "openai"].wire
+        protocol = ROUTES[request.route or "openai"].protocol
         if isinstance(reply, Fail):
-            body = wire.error(reply.status, reply.message) if reply.body is None else reply.body
+            body = protocol.error(reply.status, reply.message) if reply.body is None else reply.body
             self._send(reply.status, "application/json", body, reply.headers)
         elif isinstance(reply, Raw) and isinstance(reply.body, str | bytes):
             self._send(reply.status, reply.content_type, reply.body)
@@ -81,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             memory = self.server.provider.memory
             reply = complete(reply, request, memory)
-            events = self._play(reply, wire, wire.events(reply, request, memory))
+            events = self._play(reply, protocol, protocol.events(reply, request, memory))
             self._stream(200, "text/event-stream", events, reply.delay)
 
     do_GET = do_POST
@@ -112,7 +112,7 @@ class Handler(BaseHTTPRequestHandler):
             raise ConnectionAbortedError  # a cancelled upload is not a bad request
         return body
 
-    def _play(self, reply, wire, events):
+    def _play(self, reply, protocol, events):
         faults = (reply.cut_after, reply.end_after, reply.error_after, reply.stall_after)
         limit = min((count for count in faults if count is not None), default=None)
         for index, event in enumerate(islice(events, limit)):
@@ -123,9 +123,9 @@ class Handler(BaseHTTPRequestHandler):
         if limit == reply.cut_after:
             raise ConnectionAbortedError
         if limit == reply.error_after:
-            yield wire.ERROR_EVENT
+            yield protocol.ERROR_EVENT
         while limit == reply.stall_after:
-            yield wire.PING
+            yield protocol.PING
             self._wait(PING_SECONDS)
 
     def _wait(self, seconds):

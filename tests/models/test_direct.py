@@ -6,7 +6,7 @@ import ssl
 import subprocess
 
 import pytest
-from fake_provider import FakeProvider, Reply
+from fake_provider import Fail, FakeProvider, Reply
 from fake_provider.client_side import finish_program, forecasts, start_program
 
 from stepframe import Agent, ModelError, OpenAICompatible
@@ -79,11 +79,21 @@ def test_it_sends_only_the_key_that_it_was_given(key, server, via, monkeypatch, 
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login ada password someone-elses\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     server.script("Hello.")
-    agent = agent_at(server.url, key, api_key="someone-elses")
+    agent = agent_at(server.url, key, api_key=key and "someone-elses")
     via.run(agent, "Hi")
     (request,) = server.requests
     assert request.headers["authorization"] == (key and f"Bearer {key}")
     assert "someone-elses" not in str(request.headers) + request.raw.decode()
+
+
+def test_it_sends_the_agents_key_but_not_to_a_fallback_elsewhere(server, proxy, via):
+    server.script(Fail(503, "Down"))
+    proxy.script("Hello.")
+    params = {"api_key": "the-agents-key", "api_base": server.url + "/v1", "retries": 0}
+    first, spare = (OpenAICompatible("local", each.url + "/v1") for each in (server, proxy))
+    assert via.run(Agent(model=first, fallback_models=[spare], **params), "Hi").text == "Hello."
+    assert server.requests[0].headers["authorization"] == "Bearer the-agents-key"
+    assert "the-agents-key" not in str(proxy.requests[0].headers) + proxy.requests[0].raw.decode()
 
 
 def test_its_repr_holds_no_secret():

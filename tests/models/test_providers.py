@@ -12,7 +12,8 @@ from support.agents import ROUTES, joined, of_type
 from stepframe import Agent, AuthError, ContextOverflow, ModelError, OutputError, RateLimitError
 from stepframe._models import http
 from stepframe._models.litellm import loading
-from stepframe._models.litellm import request as carried
+from stepframe._models.litellm.request import build_post
+from stepframe._models.providers import registry
 from stepframe.schema import Int, Nullable, Str, structured_outputs_gen
 
 MODELS = [(route, None) for route in (*ROUTES, "llamacpp")] + [
@@ -289,11 +290,11 @@ NAMES = {
     "cohere_chat": "command-a-03-2025",
     "xai": "grok-3-mini",
 }
-CARRIED = [f"{name}/{NAMES.get(name, 'some-model')}" for name in sorted(carried.PROVIDERS)]
+READ_BY_US = [f"{name}/{NAMES.get(name, 'some-model')}" for name in sorted(registry.ROUTES)]
 
 
-@pytest.mark.parametrize("model", [*CARRIED, "openai/responses/gpt-6-luna"])
-def test_the_carried_request_is_the_one_that_litellm_sends(model, server, monkeypatch):
+@pytest.mark.parametrize("model", [*READ_BY_US, "openai/responses/gpt-6-luna"])
+def test_our_request_is_the_one_that_litellm_sends(model, server, monkeypatch):
     provider = model.partition("/")[0]
     monkeypatch.setenv("OPENAI_API_KEY", "a-key-that-is-for-openai-alone")
     call = {"id": "abcdefghi", "type": "function", "function": {"name": "f", "arguments": "{}"}}
@@ -318,7 +319,7 @@ def test_the_carried_request_is_the_one_that_litellm_sends(model, server, monkey
     server.strict = False  # this compares two clients; the rules have tests of their own
     server.respond = lambda request: Fail(400, "Seen.")
     with pytest.raises(ModelError, match="Seen"):
-        list(http.stream(carried.build(json.loads(json.dumps(arguments)), provider)))
+        list(http.stream(build_post(json.loads(json.dumps(arguments)), provider)))
     with loading.quiet(), pytest.raises(Exception, match="Seen"):
         list(loading.litellm().completion(**arguments))
 

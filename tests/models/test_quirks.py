@@ -5,8 +5,8 @@ import json
 import pytest
 from fake_provider import Call, Fail, Raw, Reply
 from fake_provider.client_side import Weather, deltas_before, forecasts
+from fake_provider.protocols.sse import event
 from fake_provider.raw import DONE, chunk, fragment, stream
-from fake_provider.wire.sse import event
 from support.agents import joined, of_type
 
 from stepframe import AuthError, ContextOverflow, ModelError, RateLimitError

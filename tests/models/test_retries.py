@@ -138,7 +138,7 @@ def test_a_hint_that_makes_no_sense_is_ignored(hint, server, make, via, waits):
     ],
     ids=["a long hint", "no quota", "no credit"],
 )
-def test_what_waiting_cannot_mend_goes_to_the_fallback(failure, server, spare, make, via, waits):
+def test_what_waiting_cannot_fix_goes_to_the_fallback(failure, server, spare, make, via, waits):
     server.script(failure)
     spare.script("Hello.")
     assert via.run(make(fallback_models=[spare.params("gemini")]), "Hi").text == "Hello."

@@ -18,8 +18,8 @@ from stepframe._models import reply
 from stepframe._models import sse as events
 
 KEY = "Zq81-private-0123456789"  # not shaped like any provider's key
-STOCK = ("openai", "lm_studio/local")
-EVERY_WAY = [*((route, None) for route in ROUTES), STOCK]
+WRAPPED = ("openai", "lm_studio/local")
+EVERY_WAY = [*((route, None) for route in ROUTES), WRAPPED]
 ECHOES = [
     Fail(401, f"The key {KEY} is wrong"),
     Fail(500, "", body=f"<html>Authorization: Bearer {KEY}</html>"),
@@ -84,7 +84,7 @@ def test_a_key_is_hidden_before_the_message_is_shortened(padding, server, via):
         ("anthropic", None, "ANTHROPIC_API_KEY"),
         ("gemini", None, "GEMINI_API_KEY"),
         ("cohere", None, "COHERE_API_KEY"),
-        (*STOCK, "LM_STUDIO_API_KEY"),
+        (*WRAPPED, "LM_STUDIO_API_KEY"),
     ],
 )
 def test_a_key_from_the_environment_is_hidden(route, model, variable, server, via, monkeypatch):

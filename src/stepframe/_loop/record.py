@@ -88,7 +88,7 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
             found.append(Citation(start=start, end=end, text=text, sources=sources, by=by))
 
     for start, end, names in reply.spans:
-        # Cohere numbers the documents of a result: "<call id>:0".
+        # A provider may number the documents of a result: "<call id>:0".
         cite(
             start, end, (known.get(n) or known.get(n.rpartition(":")[0]) for n in names), "provider"
         )

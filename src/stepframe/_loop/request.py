@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from stepframe._history.rows import Row
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
 from stepframe._loop.turn import PACER, Route, Turn
-from stepframe._models.errors import broken, redacted, secrets_in
+from stepframe._models.errors import transient
 from stepframe._models.model import Model, Profile
 from stepframe._models.options import PORTABLE
 from stepframe._models.prepare import Draft, Prepared, estimate_tokens, prepare
 from stepframe._models.pricing import is_priced
+from stepframe._models.providers.registry import rules_of
 from stepframe._models.reply import Reply
+from stepframe._models.secrets import redact_error, secrets_in
 from stepframe._types.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
 from stepframe._types.json import Json
 from stepframe._types.usage import Usage, add_usage, no_usage
@@ -30,7 +32,7 @@ _profiled: set[tuple[type, str]] = set()
 class Target:
     route: Route
     profile: Profile
-    options: Json
+    options: Json = field(repr=False)
     prices: Json | None
 
 
@@ -56,16 +58,16 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
     pacer, first_error = PACER.get(), None
     for target in targets:
         prepared, failures = prepare(draft, target.options, target.profile), 0
+        reasons = rules_of(target.profile).finish_reasons
         while True:
             turn.ledger.check()
             while pacer and (delay := pacer.delay()) > 0:
                 yield effects.Sleep(delay)
-            reply = Reply(turn.step, draft.output is not None, prepared.markers)
+            reply = Reply(turn.step, reasons, draft.output is not None, prepared.markers)
             try:
                 answer = yield from _attempt(turn, target, prepared, reply, aside)
             except ModelError as failure:
-                own: list[str] = getattr(target.route.model, "_secrets", list)()
-                error = redacted(failure, [*secrets_in(target.options), *own])
+                error = redact_error(failure, secrets_in(target.options))
             else:
                 if pacer:
                     pacer.passed()
@@ -84,7 +86,7 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
                     break
                 yield effects.Sleep(_backoff(failures, error.retry_after))
         error.sent |= first_error is not None
-        # A fault in the request or the key would be hidden, not mended, by another model.
+        # A fault in the request or the key would be hidden by another model, and not fixed.
         if not (error.retryable or limited or error.status == 402):
             break
         first_error = first_error or error
@@ -128,8 +130,8 @@ def _attempt(
             while (chunk := (yield read)) is not None:
                 try:
                     deltas = reply.add(chunk)
-                except (AttributeError, TypeError):
-                    raise broken(f"The stream held a malformed chunk: {chunk!r}") from None
+                except (AttributeError, TypeError) as fault:  # the chunk itself could hold a key
+                    raise transient(f"The stream held a malformed chunk: {fault}.") from None
                 if not aside:
                     for delta in deltas:
                         yield delta
@@ -146,7 +148,7 @@ def _attempt(
 
 
 def _profile(model: Model, options: Json) -> Steps[Profile]:
-    """A model's first answer may need an import or a file, so it is got off the event loop."""
+    """A model's first answer may need an import or a file, so it runs off the event loop."""
     if (key := (type(model), model.name)) in _profiled:
         return Profile.of(model, options)
     profile: Profile = yield effects.Block(partial(Profile.of, model, options))
@@ -169,8 +171,8 @@ def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
                 prices = first.prices
         if turn.ledger.capped and not prices and not is_priced(profile.entry):
             raise UnknownPrice(
-                f"max_usd cannot be kept, since the price of {profile.name} is unknown. Give it as "
-                'prices={"input": ..., "output": ...}, in USD per million tokens.'
+                f"max_usd cannot be enforced, since the price of {profile.name} is unknown. "
+                'Give it as prices={"input": ..., "output": ...}, in USD per million tokens.'
             )
         targets.append(Target(route, profile, inherited | route.options, prices))
     return targets

@@ -1,16 +1,15 @@
-"""One reading of every provider's errors, with the keys taken out."""
+"""One reading of every provider's errors."""
 
 from __future__ import annotations
 
 import json
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from stepframe._types.errors import AuthError, ContextOverflow, ModelError, RateLimitError
-from stepframe._types.json import shorten
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input)( is)? too (long|large)"
@@ -35,7 +34,6 @@ _STATUS_OF = {  # for errors inside a stream, which come with no HTTP status
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
 }
-_SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
 
 
 def model_error(
@@ -72,12 +70,13 @@ def model_error(
         )
     elif _BAD_PARAMETER.search(message):
         advice = (
-            "Remove the parameter, or pass drop_params=True to leave out what LiteLLM knows of."
+            "Remove the parameter, or pass drop_params=True so that LiteLLM leaves out the "
+            "parameters that it knows this model refuses."
         )
     elif status == 404:
         advice = "Check the model's name and api_base."
     elif status and status < 500 and status not in (408, 409):
-        advice = "Mend the cause, then call chat() to carry on."
+        advice = "Correct what the provider refused, then call chat() to carry on."
     label = f"HTTP {status}" if status else "The provider reported an error"
     return kind(
         f"{label}: {message} ({advice})",
@@ -88,7 +87,7 @@ def model_error(
     )
 
 
-def broken(problem: str) -> ModelError:
+def transient(problem: str) -> ModelError:
     """A failure of the connection or of the stream, which another try may not meet."""
     return ModelError(f"{problem} (Call chat() to try again.)", message=problem, retryable=True)
 
@@ -104,28 +103,3 @@ def _wait_hint(headers: Mapping[str, str], body: str) -> float | None:
             return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
     delay = re.search(r'retryDelay\\?":\s*\\?"(\d+(?:\.\d+)?)s', body)  # Gemini's
     return float(delay[1]) if delay else None
-
-
-def secrets_in(named: Mapping[str, Any]) -> list[str]:
-    """The values, in options or headers, whose names say that they are secret."""
-    found: list[str] = []
-    for name, value in named.items():
-        if name in ("headers", "extra_headers") and isinstance(value, Mapping):
-            found += secrets_in(value)
-        elif isinstance(value, str) and _SECRET_NAME.search(name):
-            found.append(value.removeprefix("Bearer ").strip())
-    return found
-
-
-def redacted(error: ModelError, secrets: Iterable[str]) -> ModelError:
-    """A copy with no secret in it, and no link to an exception that might hold one."""
-    # A short placeholder key, such as "x" or "none", would also match ordinary words.
-    keys = [re.escape(key) for key in sorted(secrets, key=len, reverse=True) if len(key) >= 6]
-    pattern = re.compile("|".join([*keys, r"\bsk-[\w-]{16,}", r"(?<=://)[^/@\s]+(?=@)"]))
-
-    def hide(text: str) -> str:
-        return shorten(pattern.sub("[hidden]", text), 4000)
-
-    copy = type(error)(hide(str(error)))
-    vars(copy).update(vars(error), message=hide(error.message))
-    return copy

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import atexit
 import os
-import time
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
-from stepframe._models.errors import broken, model_error, redacted, secrets_in
-from stepframe._models.providers.openai import StreamParser
-from stepframe._models.sse import Decoder, stalled
+from stepframe._models.errors import model_error, transient
+from stepframe._models.idle import IdleClock
+from stepframe._models.providers.chat import StreamParser
+from stepframe._models.secrets import redact_error, redact_json, secrets_in
+from stepframe._models.sse import Decoder
 from stepframe._types.errors import AuthError, ModelError
 from stepframe._types.json import Json
 
@@ -36,10 +37,11 @@ class Post:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     body: bytes = field(repr=False)
-    wire: StreamParser
+    parser: StreamParser
     timeout: float | None
 
     def __post_init__(self) -> None:
+        self.clock, self._decoder = IdleClock(self.timeout), Decoder(self.parser)
         self.headers = {
             **{name.lower(): value.strip() for name, value in self.headers.items()},
             "content-type": "application/json",
@@ -52,23 +54,31 @@ class Post:
                     f"The header {name!r} holds a character that HTTP cannot carry.", sent=False
                 )
 
+    def read(self, received: bytes) -> list[Json]:
+        """The chunks that these bytes complete. No bytes means the end of the stream."""
+        chunks = self._decoder.feed(received) if received else self._decoder.end()
+        self.clock.stop(chunks)
+        for chunk in chunks:
+            if "error" in chunk:
+                chunk["error"] = redact_json(chunk["error"], self._secrets())
+        return chunks
+
     def failure(self, error: BaseException, timed_out: bool) -> ModelError:
         if not isinstance(error, ModelError):
             origin = "/".join(self.url.split("/")[:3])
-            lost = broken(f"The connection to {origin} failed: {type(error).__name__}: {error}.")
-            error = stalled(self.timeout) if timed_out else lost
-        return redacted(error, secrets_of(self.url, self.headers))
+            lost = transient(f"The connection to {origin} failed: {type(error).__name__}: {error}.")
+            error = self.clock.error() if timed_out else lost
+        return redact_error(error, self._secrets())
 
-
-def secrets_of(url: str, headers: dict[str, str]) -> list[str]:
-    query = dict(pair.partition("=")[::2] for pair in url.partition("?")[2].split("&"))
-    return secrets_in(headers | query)
+    def _secrets(self) -> list[str]:
+        query = dict(pair.partition("=")[::2] for pair in self.url.partition("?")[2].split("&"))
+        return secrets_in(self.headers | query)
 
 
 def stream(post: Post) -> Generator[Json, None, None]:
     import urllib3
 
-    decoder, wire, response, whole = Decoder(post.wire, post.timeout), post.wire, None, False
+    parser, response, whole = post.parser, None, False
     try:
         response = _pool(_proxy_for(post.url), _trusted(post.url)).urlopen(
             "POST",
@@ -86,22 +96,22 @@ def stream(post: Post) -> Generator[Json, None, None]:
         # Both give what has arrived; `stream` would wait until it had READ_BYTES.
         unchunked = iter(lambda: response.read1(READ_BYTES), b"")
         pieces = response.read_chunked(READ_BYTES, True) if response.chunked else unchunked
-        since = time.monotonic()
+        post.clock.start()
         for received in pieces:
-            yield from decoder.feed(received, time.monotonic() - since)
-            if wire.done:
+            yield from post.read(received)
+            if parser.done:
                 if sock := getattr(response.connection, "sock", None):
                     sock.settimeout(LINGER)
                 whole = next(pieces, None) is None
                 return
-            since = time.monotonic()
+            post.clock.start()
         whole = True
-        yield from decoder.end()
+        yield from post.read(b"")
         return
     except ModelError as error:
         failure = post.failure(error, False)
     except (urllib3.exceptions.HTTPError, OSError) as error:
-        if wire.finished:
+        if parser.finished:
             return
         failure = post.failure(error, isinstance(error, urllib3.exceptions.ReadTimeoutError))
     finally:
@@ -117,7 +127,7 @@ async def astream(post: Post) -> AsyncGenerator[Json, None]:
 
     import aiohttp
 
-    decoder, wire, response = Decoder(post.wire, post.timeout), post.wire, None
+    parser, response = post.parser, None
     try:
         sending = (await _session()).post(
             post.url,
@@ -138,22 +148,22 @@ async def astream(post: Post) -> AsyncGenerator[Json, None]:
             except asyncio.IncompleteReadError as short:
                 body = short.partial
             raise model_error(body.decode(errors="replace"), response.status, response.headers)
-        since = time.monotonic()
+        post.clock.start()
         while received := await response.content.readany():
-            for chunk in decoder.feed(received, time.monotonic() - since):
+            for chunk in post.read(received):
                 yield chunk
-            if wire.done:
+            if parser.done:
                 if not response.content.at_eof():
                     await asyncio.wait_for(response.content.readany(), LINGER)
                 return
-            since = time.monotonic()
-        for chunk in decoder.end():
+            post.clock.start()
+        for chunk in post.read(b""):
             yield chunk
         return
     except ModelError as error:
         failure = post.failure(error, False)
     except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-        if wire.finished:
+        if parser.finished:
             return
         failure = post.failure(error, isinstance(error, asyncio.TimeoutError))
     finally:

@@ -15,13 +15,11 @@ from stepframe._citations.markers import INSTRUCTION
 from stepframe._history.openai_messages import text_of
 from stepframe._history.rows import MAY_HAVE_RUN, ROLES
 from stepframe._models.model import Profile
-from stepframe._types.json import Json, dumps, encode
+from stepframe._models.providers.base import Provider
+from stepframe._models.providers.registry import rules_of
+from stepframe._types.json import Json, encode
 
-_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
-_MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
-# LiteLLM parses a result as JSON for Gemini, which takes "$ref" for media and refuses the others.
-_MISREAD = re.compile(r'"\$ref"|NaN|Infinity|[eE]\+?\d{3}|\\u[dD]')
 _NO_VISION = {
     "type": "text",
     "text": "[An image was left out, since this model cannot see images.]",
@@ -39,6 +37,7 @@ class ValidMessages:
         failed_calls: Collection[str] = (),
     ) -> None:
         self.profile, self.citations, self._failed_calls = profile, citations, failed_calls
+        self._rules = rules_of(profile)
         self.messages: list[Json] = []
         self.sources: dict[str, str] = {}
         self._ids: set[str] = set()
@@ -84,14 +83,14 @@ class ValidMessages:
                 call = {**call, "function": {**call["function"], "name": name}}
             calls.append(call)
             content = self._content(result["content"] if result else MAY_HAVE_RUN) or "(empty)"
-            if isinstance(content, list) and self.profile.dialect != "anthropic":
+            if isinstance(content, list) and not self._rules.images_in_results:
                 if pictures := [part for part in content if part["type"] != "text"]:
                     images += [
                         {"type": "text", "text": f"Images from {name} ({call_id}):"},
                         *pictures,
                     ]
                 content = text_of(content) or "(see the images below)"
-            content = self._as_source(content, call_id, str(given_id))
+            content = self._rules.result(self._as_source(content, call_id, str(given_id)))
             self.messages.append(
                 {**(result or {}), "role": "tool", "tool_call_id": call_id, "content": content}
             )
@@ -101,9 +100,8 @@ class ValidMessages:
 
     def _id(self, given: str, own: bool) -> str:
         """A model gets its own ids back as they were, since some read meaning into them."""
-        pattern = _MISTRAL_ID if self.profile.dialect == "mistral" else _ID
-        lenient = own and self.profile.dialect in ("openai", "cohere") and len(given) <= 40
-        while given in self._ids or not (lenient or pattern.fullmatch(given)):
+        lenient = own and self._rules.takes_own_ids and len(given) <= 40
+        while given in self._ids or not (lenient or self._rules.call_id.fullmatch(given)):
             import hashlib
 
             given = hashlib.sha256(encode(given)).hexdigest()[:9]
@@ -111,13 +109,10 @@ class ValidMessages:
         return given
 
     def _as_source(self, content: Any, call_id: str, given_id: str) -> Any:
-        dialect = self.profile.dialect
-        if dialect == "cohere":
+        if self._rules.cites_documents:
             self.sources[call_id] = given_id
             if self.citations:
-                return [
-                    {"type": "document", "document": {"id": call_id, "data": {"text": content}}}
-                ]
+                return self._rules.document(content, call_id)
         elif self.citations and (self.sources or given_id not in self._failed_calls):
             # Told to cite before it has a result, a small model skips its tools and invents one.
             label = f"Source {len(self._ids)}:"
@@ -126,8 +121,6 @@ class ValidMessages:
             if isinstance(content, list):
                 return [{"type": "text", "text": label}, *content]
             content = f"{label}\n{content}"
-        if dialect == "gemini" and _MISREAD.search(content):
-            return dumps({"content": content})
         return content
 
 
@@ -135,21 +128,23 @@ def _is_result(message: Any) -> bool:
     return isinstance(message, dict) and message.get("role") == "tool"
 
 
-def in_turns(messages: list[Json], dialect: str) -> list[Json]:
+def in_turns(messages: list[Json], rules: Provider) -> list[Json]:
     """Fill the gaps where a provider needs the speakers to take turns."""
     turns: list[Json] = []
     speaker = None  # of the last message that was not a system message
     for message in messages:
         role = message["role"]
         if role in ("system", "developer"):
-            if speaker is None or dialect in ("openai", "deepseek"):
+            if speaker is None or rules.system_anywhere:
                 turns.append(message)
                 continue
             # Refused there, or moved to the front, which would change the prefix.
             message, role = {**message, "role": "user"}, "user"
-        if role == "assistant" and (speaker == role or (speaker is None and dialect != "openai")):
+        if role == "assistant" and (
+            speaker == role or (speaker is None and not rules.assistant_first)
+        ):
             turns.append({"role": "user", "content": "Continue."})
-        elif role == "user" and speaker == "tool" and dialect == "mistral":
+        elif role == "user" and speaker == "tool" and not rules.user_after_result:
             turns.append({"role": "assistant", "content": "OK."})
         turns.append(message)
         speaker = role

@@ -15,7 +15,8 @@ class Model(Protocol):
 
     A request is a dict with Chat Completions `messages` and `tools`, the agent's options, and
     `timeout`. The last chunks give a `finish_reason` and, if it is known, `usage`. Raise
-    `ModelError` for a failure, so that it is retried or falls back like any other.
+    `ModelError` for a failure, so that it is retried or falls back like any other. A model
+    takes its own keys out of its errors.
 
     These four members are all that the loop uses. `profile` is optional, and if only one of
     `stream` and `astream` is there, it serves for both. A wrapper passes on all four.
@@ -37,7 +38,7 @@ class Model(Protocol):
             It is asked before every request. The first time, it may block. A wrapper returns
             `Profile.of(inner, options)`.
             """
-            from stepframe._models.profiles import profile_for
+            from stepframe._models.providers.registry import profile_for
 
             return profile_for(self.name, "", {})
 
@@ -55,17 +56,32 @@ def implements(model: object, method: str) -> bool:
 
 @dataclass(frozen=True)
 class Profile:
-    """What one model accepts. The defaults suit an unknown Chat Completions server."""
+    """What one model accepts and costs. The defaults suit an unknown Chat Completions server.
+
+    A wrapper around a model returns `Profile.of(inner, options)` from its own `profile`. To correct
+    one fact, return `dataclasses.replace(Profile.of(inner, options), sees_images=False)`.
+
+    Attributes:
+        name: The model's name. Reasoning goes back only to a model of the same name.
+        provider: LiteLLM's name for the provider. It is empty for a model outside LiteLLM.
+        family: Whose rules the requests follow, such as `"anthropic"` or `"mistral"`.
+        entry: The model's row in LiteLLM's price table. It is empty if the price is unknown.
+        sees_images: If false, each image is replaced by a note.
+        takes_schema: Whether `response_format` can be sent. If not, the schema is described.
+        schema_with_tools: What `response_format` does to a request that also has tools.
+        can_force_tool: Whether `tool_choice` can require a call. If not, the model is asked to.
+        binds_reasoning: Whether reasoning becomes invalid once anything before it changes.
+    """
 
     name: str
-    provider: str = ""  # LiteLLM's name for it; empty for any other model
-    dialect: Literal["openai", "anthropic", "gemini", "cohere", "mistral", "deepseek"] = "openai"
-    entry: Json = field(default_factory=dict)  # its row in LiteLLM's price table
+    provider: str = ""
+    family: str = "chat"
+    entry: Json = field(default_factory=dict, repr=False)
     sees_images: bool = True
     takes_schema: bool = True
     schema_with_tools: Literal["works", "mutes calls", "refused"] = "mutes calls"
     can_force_tool: bool = True
-    binds_reasoning: bool = False  # reasoning is void once anything before it changes
+    binds_reasoning: bool = False
 
     @staticmethod
     def of(model: Model, options: Json) -> Profile:

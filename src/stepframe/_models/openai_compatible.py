@@ -8,8 +8,8 @@ from functools import lru_cache
 from stepframe._models import http
 from stepframe._models.litellm.prices import table_entry
 from stepframe._models.model import Profile
-from stepframe._models.profiles import profile_for
-from stepframe._models.providers.openai import StreamParser
+from stepframe._models.providers.chat import ChatParser
+from stepframe._models.providers.registry import profile_for
 from stepframe._types.json import Json, encode
 
 _FOR_LITELLM = {
@@ -21,8 +21,9 @@ _FOR_LITELLM = {
 class OpenAICompatible:
     """A model on vLLM, llama.cpp, Ollama, a gateway or any other Chat Completions server.
 
-    `api_base` usually ends in `/v1`. It never imports LiteLLM and sends no key but `api_key`.
-    The agent's options go into the request body as they are.
+    `api_base` usually ends in `/v1`. It never imports LiteLLM and reads no key from the
+    environment. It sends its own `api_key` or, if it has none, the agent's. The agent's other
+    options go into the request body as they are.
     """
 
     def __init__(self, name: str, api_base: str, api_key: str | None = None) -> None:
@@ -35,7 +36,7 @@ class OpenAICompatible:
         self._url = (
             f"{base.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
         )
-        self._headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        self._key = api_key
 
     def __repr__(self) -> str:
         return f"OpenAICompatible({self.name!r})"
@@ -52,15 +53,14 @@ class OpenAICompatible:
         """Yield the chunks of one reply, without blocking."""
         return http.astream(self._post(request))
 
-    def _secrets(self) -> list[str]:
-        return http.secrets_of(self._url, self._headers)
-
     def _post(self, request: Json) -> http.Post:
         body = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
         given = {k: v for k, v in request.items() if k not in _FOR_LITELLM and v is not None}
-        headers = {**self._headers, **given.pop("headers", {}), **given.pop("extra_headers", {})}
+        key = self._key or request.get("api_key")
+        headers = {"authorization": f"Bearer {key.strip()}"} if key else {}
+        headers |= {**given.pop("headers", {}), **given.pop("extra_headers", {})}
         timeout, extra = given.pop("timeout", None), given.pop("extra_body", {})
-        return http.Post(self._url, headers, encode(body | given | extra), StreamParser(), timeout)
+        return http.Post(self._url, headers, encode(body | given | extra), ChatParser(), timeout)
 
 
 @lru_cache(maxsize=256)

@@ -1,18 +1,15 @@
-"""The one assembler: OpenAI-style chunks in, deltas and a whole reply out.
-
-Beyond OpenAI's own keys, a chunk's delta may hold LiteLLM's `reasoning_content`,
-`thinking_blocks`, `reasoning_items` and `provider_specific_fields`, OpenRouter's `reasoning` and
-`reasoning_details`, Responses' `phase`, and Cohere's `tool_plan`, `thinking` and `spans`.
-"""
+"""Chat Completions chunks in, deltas and a whole reply out."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepframe._citations.markers import Markers, Span
 from stepframe._models.call_fragments import Fragments, RawCall
-from stepframe._models.errors import broken, model_error
+from stepframe._models.errors import model_error, transient
 from stepframe._models.pricing import Counts, price
+from stepframe._models.providers.chat import read_counts, reported_cost
 from stepframe._models.think_tags import ThinkTags
 from stepframe._types.deltas import GrowingText
 from stepframe._types.errors import ModelError
@@ -20,15 +17,13 @@ from stepframe._types.json import Json, fix_surrogates
 from stepframe._types.usage import Usage
 
 MAX_REPLY_CHARS = 32_000_000
-_CUT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_REFUSED = ("content_filter", "refusal", "sensitive")
 _BLOCK_TEXT = {"thinking": "thinking", "reasoning.text": "text", "reasoning.summary": "summary"}
-_FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 
 
 class Reply:
-    def __init__(self, step: int, is_json: bool = False, markers: bool = False) -> None:
-        self.step = step
+    def __init__(self, step: int, reasons: Mapping[str, str], is_json: bool, markers: bool) -> None:
+        self.step, self._reasons = step, reasons
+        self._given_finish = ""
         self.finish: str | None = None
         self.size = 0
         self.spans: list[Span] = []  # the provider's own citations
@@ -58,7 +53,7 @@ class Reply:
 
     def add(self, chunk: Json) -> list[Json]:
         deltas: list[Json] = []
-        if usage := chunk.get("usage") or chunk.get("x_groq", {}).get("usage"):
+        if usage := chunk.get("usage"):
             self._reported.update((key, value) for key, value in usage.items() if value is not None)
             self.facts.update(
                 (k, chunk[k]) for k in ("id", "model", "service_tier") if chunk.get(k)
@@ -70,8 +65,8 @@ class Reply:
                     text = self._add_rest(delta, deltas)
                 if text:
                     self._add_text(text, deltas)
-            if finish := choice.get("finish_reason"):
-                self.finish = self.finish if self.finish in _CUT + _REFUSED + _FAILED else finish
+            if (finish := choice.get("finish_reason")) and self.finish in (None, "stop"):
+                self.finish, self._given_finish = self._reasons.get(finish, "stop"), finish
             if choice.get("error"):
                 raise model_error(choice)
         if chunk.get("error"):
@@ -84,15 +79,13 @@ class Reply:
     def end(self) -> list[Json]:
         """The last deltas. Raises unless the reply is whole, or says why it is not."""
         if self.finish is None:
-            raise broken(
+            raise transient(
                 "The stream ended before the reply did." if self.size else "The reply was empty."
             )
-        if self.finish in _FAILED:
-            raise broken(f"The provider gave up on the reply ({self.finish}).")
-        if self._refused or self.finish in _REFUSED:
+        if self.finish == "error":
+            raise transient(f"The provider gave up on the reply ({self._given_finish}).")
+        if self._refused:
             self.finish = "refusal"
-        elif self.finish != "pause_turn":
-            self.finish = "length" if self.finish in _CUT else "stop"
         deltas: list[Json] = []
         thought, rest = self._tags.flush()
         self._add_thought("think", thought, deltas)
@@ -101,7 +94,7 @@ class Reply:
         if rest := rest + fix_surrogates(self._half):
             deltas.append(self._text.add(rest, self.step))
         if self.finish == "stop" and not self.calls and not self.text.strip():
-            raise broken("The reply was empty.")
+            raise transient("The reply was empty.")
         return deltas
 
     def _add_text(self, text: str, deltas: list[Json]) -> None:
@@ -126,27 +119,23 @@ class Reply:
                 continue
             if key == "tool_calls":
                 self.size += sum(map(self._fragments.add, value))
-            elif key == "content" and isinstance(value, list):  # Mistral's parts
+            elif key == "content" and isinstance(value, list):
                 text += "".join(part.get("text") or "" for part in value)
                 thoughts = (inner for part in value for inner in part.get("thinking") or ())
                 thought = "thinking", "".join(inner.get("text") or "" for inner in thoughts)
-            elif key in ("content", "refusal", "tool_plan"):
+            elif key in ("content", "refusal"):
                 text += value
                 self._refused |= key == "refusal"
-                if key == "tool_plan":
-                    self._opaque[key] = True
             elif key in ("reasoning_content", "reasoning", "thinking") and isinstance(value, str):
                 thought = thought or (key, value)  # some servers send two of these alike
             elif key in ("thinking_blocks", "reasoning_details", "reasoning_items"):
                 for block in value:
                     self._add_block(self._opaque.setdefault(key, []), block)
-            elif key == "provider_specific_fields" and (
-                signatures := value.get("thought_signatures")
-            ):
-                self._opaque.setdefault("thought_signatures", []).extend(signatures)
-                self._unseen += len(str(signatures))
-            elif key == "phase":
-                self._opaque[key] = value
+            elif key == "provider_data":
+                for name, kept in value.items():  # lists add up
+                    is_list = isinstance(kept, list)
+                    self._opaque[name] = self._opaque.get(name, []) + kept if is_list else kept
+                self._unseen += len(str(value))
             elif key == "spans":
                 self.spans += value
                 self._unseen += len(str(value))
@@ -185,36 +174,21 @@ class Reply:
             data[key] = [_joined(item) for item in value] if isinstance(value, list) else value
         return data
 
-    def usage(self, prompt_estimate: Any, entry: Json, reported_cost: bool) -> Usage:
+    def usage(self, estimate_prompt: Callable[[], int], entry: Json, trust_cost: bool) -> Usage:
         """The provider's counts and, for those that it left out, estimates."""
         given = self._reported
-        prompt, completion = _count(given, "prompt_tokens"), _count(given, "completion_tokens")
-        # xAI counts reasoning in the total alone.
-        completion = (
-            max(completion, _count(given, "total_tokens") - prompt) if prompt else completion
-        )
-        estimated = not prompt or self.finish is None or (not completion and self.size > 0)
-        if estimated:
-            prompt, completion = prompt or prompt_estimate(), max(completion, -(-self.size // 4))
-        inner = given.get("prompt_tokens_details") or {}
-        counts = self.counts = Counts(
-            prompt,
-            completion,
-            _count(inner, "cached_tokens")
-            or _count(given, "prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens"),
-            _count(inner, "cache_write_tokens", "cache_creation_tokens")
-            or _count(given, "cache_creation_input_tokens"),
-            _count(inner.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"),
-            _count(given.get("completion_tokens_details"), "reasoning_tokens"),
-            self.facts.get("service_tier"),
-        )
-        billed = given.get("billed_units")  # Cohere charges for fewer tokens than it reads
-        charged = Counts(_count(billed, "input_tokens"), _count(billed, "output_tokens"))
-        usd = _reported_cost(given) if reported_cost else None
+        counts = self.counts = read_counts(given)
+        counts.tier = self.facts.get("service_tier")
+        incomplete = self.finish is None or (not counts.completion and self.size > 0)
+        if estimated := not counts.prompt or incomplete:
+            counts.prompt = counts.prompt or estimate_prompt()
+            counts.completion = max(counts.completion, -(-self.size // 4))
+        usd = reported_cost(given) if trust_cost else None
+        charged = read_counts(given["billed"]) if given.get("billed") else counts
         return Usage(
-            prompt_tokens=prompt,
-            completion_tokens=completion,
-            usd=price(charged if billed else counts, entry) if usd is None else usd,
+            prompt_tokens=counts.prompt,
+            completion_tokens=counts.completion,
+            usd=price(charged, entry) if usd is None else usd,
             cached_tokens=counts.cached,
             reasoning_tokens=counts.reasoning,
             requests=1,
@@ -232,18 +206,3 @@ def _joined(block: Any) -> Any:
     return {
         k: fix_surrogates("".join(v)) if isinstance(v, _Pieces) else v for k, v in block.items()
     }
-
-
-def _count(given: Any, *names: str) -> int:
-    values = (given.get(name) for name in names) if isinstance(given, dict) else ()
-    return next((int(value) for value in values if isinstance(value, int | float) and value > 0), 0)
-
-
-def _reported_cost(given: Json) -> float | None:
-    cost = given.get("cost")
-    cost = cost.get("total_cost") if isinstance(cost, dict) else cost  # Perplexity's
-    if not isinstance(cost, int | float):
-        return _count(given, "cost_in_usd_ticks") / 1e10 or None  # xAI's
-    if given.get("is_byok"):  # OpenRouter's own charge is then only its fee
-        cost += (given.get("cost_details") or {}).get("upstream_inference_cost") or 0
-    return float(cost)

@@ -1,4 +1,4 @@
-"""Server-sent events to chunks, with the limits on their size and on silence."""
+"""Server-sent events to chunks, with a limit on their size."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
-from stepframe._models.errors import broken
-from stepframe._models.providers.openai import StreamParser
+from stepframe._models.errors import transient
+from stepframe._models.providers.chat import StreamParser
 from stepframe._types.errors import ModelError
 from stepframe._types.json import Json
 
@@ -19,15 +19,14 @@ MAX_EVENT_BYTES = 32_000_000
 class Decoder:
     """Also reads bare JSON: Cohere's lines, and an error or a reply that was not streamed."""
 
-    def __init__(self, wire: StreamParser, timeout: float | None) -> None:
-        self.wire, self.timeout = wire, timeout
+    def __init__(self, parser: StreamParser) -> None:
+        self.parser = parser
         self._rest: list[bytes] = []  # a line that has not ended
         self._data: list[bytes] = []  # the lines of an event that is not whole JSON yet
         self._after_cr = False
         self._size = 0
-        self._idle = 0.0
 
-    def feed(self, received: bytes, waited: float) -> list[Json]:
+    def feed(self, received: bytes) -> list[Json]:
         """The chunks that these bytes complete. An error event is a chunk like any other."""
         chunks: list[Json] = []
         if self._after_cr:
@@ -38,23 +37,20 @@ class Decoder:
         if self._rest and lines:
             lines[0], self._rest = b"".join([*self._rest, lines[0]]), []
         for line in lines:
-            if (line or self._data) and not self.wire.done:
+            if (line or self._data) and not self.parser.done:
                 chunks += self._line(line) if line else self._end_event()
         if lines and not self._data:
             self._size = 0
         if unfinished:
             self._rest.append(unfinished)
             self._grow(len(unfinished))
-        self._idle = 0.0 if any(map(is_progress, chunks)) else self._idle + waited
-        if self.timeout is not None and self._idle > self.timeout:
-            raise stalled(self.timeout)
         return chunks
 
     def end(self) -> list[Json]:
         try:
-            return self.feed(b"\r\r", 0)
+            return self.feed(b"\r\r")
         except ModelError:
-            if self.wire.finished:  # only what follows a whole reply was cut
+            if self.parser.finished:  # only what follows a whole reply was cut
                 return []
             raise
 
@@ -69,7 +65,7 @@ class Decoder:
                 event = orjson.loads(data)
             except ValueError:
                 if data.strip() in (b"", b"[DONE]"):
-                    return self.wire.close() if data.strip() else []
+                    return self.parser.close() if data.strip() else []
             else:
                 return self._translate(event, data)
         self._grow(len(data))
@@ -84,14 +80,14 @@ class Decoder:
             raise ModelError("An event in the stream is nested too deeply.") from None
         except ValueError:
             # Skipping it could leave a gap in the text, or in a call's arguments.
-            raise broken(f"The stream held a cut event, or is not JSON: {data!r}") from None
+            raise transient(f"The stream held a cut event, or is not JSON: {data!r}") from None
         return self._translate(event, data)
 
     def _translate(self, event: Any, data: bytes) -> list[Json]:
         try:
-            return self.wire.translate(event) if type(event) is dict else []
+            return self.parser.translate(event) if type(event) is dict else []
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise broken(f"The stream held a malformed event: {data!r}") from None
+            raise transient(f"The stream held a malformed event: {data!r}") from None
 
     def _grow(self, size: int) -> None:
         self._size += size + 40  # each piece is an object, so that tiny ones cannot add up unseen
@@ -99,21 +95,3 @@ class Decoder:
             raise ModelError(
                 f"An event in the stream is over the limit of {MAX_EVENT_BYTES:,} bytes."
             )
-
-
-def is_progress(chunk: Json) -> bool:
-    """Pings, and the empty chunks that gateways send in their place, are not progress."""
-    for choice in chunk.get("choices") or ():
-        if type(choice) is not dict or type(delta := choice.get("delta") or {}) is not dict:
-            return True  # the assembler reports it
-        if delta.get("content") or choice.get("finish_reason"):
-            return True
-        if any(value for key, value in delta.items() if key != "role"):
-            return True
-    return "unseen" in chunk
-
-
-def stalled(timeout: float | None) -> ModelError:
-    return broken(
-        f"The model made no progress for {timeout:g} s. Raise timeout if it needs longer."
-    )

@@ -14,7 +14,7 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from stepframe import StepframeError
-from stepframe._models.errors import secrets_in
+from stepframe._models.secrets import redact, secrets_in
 from stepframe.mcp._transport import SteadyClient
 
 _MAX_EVENT_BYTES = 64_000_000  # the SDK's 1 MB is less than one screenshot
@@ -76,9 +76,7 @@ class Endpoint:
 
     def error(self, text: str) -> MCPServerError:
         tokens = (value.split()[-1] for value in self._headers.values() if value.strip())
-        for secret in (*tokens, *secrets_in(self._env), self._url or ""):
-            text = text.replace(secret, "[hidden]") if len(secret) >= 8 else text
-        return MCPServerError(text)
+        return MCPServerError(redact(text, [*tokens, *secrets_in(self._env), self._url or ""]))
 
 
 def cause(error: BaseException) -> str:

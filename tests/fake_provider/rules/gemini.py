@@ -2,8 +2,8 @@
 
 import base64
 
+from ..protocols.gemini import declarations, get, is_before_3
 from ..signing import verify
-from ..wire.gemini import declarations, get, is_before_3
 from .common import require, require_match
 from .schemas import check_gemini_output, check_openapi
 

@@ -2,9 +2,9 @@
 
 import re
 
+from ..protocols.responses import items
 from ..request import parts
 from ..signing import verify
-from ..wire.responses import items
 from .common import NAME, check_messages, require, require_match
 from .schemas import check_openai_strict, forbid
 

@@ -6,8 +6,9 @@ import ast
 import os
 import re
 
-from stepframe._models.errors import broken, model_error, redacted, secrets_in
+from stepframe._models.errors import model_error, transient
 from stepframe._models.litellm import loading
+from stepframe._models.secrets import redact_error, secrets_in
 from stepframe._types.errors import AuthError, ModelError
 from stepframe._types.json import Json
 
@@ -17,12 +18,12 @@ _NO_KEY = re.compile(r"missing.{0,30}(key|credentials)|api_key.{0,30}must be set
 
 def as_model_error(error: Exception, call: Json) -> ModelError:
     failure = _read(getattr(error, "original_exception", None) or error, call["model"])
-    return redacted(failure, secrets_in(call) + ambient_secrets())
+    return redact_error(failure, secrets_of(call))
 
 
-def ambient_secrets() -> list[str]:
-    """The keys that LiteLLM may have found by itself."""
-    return secrets_in(os.environ) + secrets_in(dict(vars(loading.litellm())))
+def secrets_of(call: Json) -> list[str]:
+    """The keys in the call, and those that LiteLLM may have found by itself."""
+    return secrets_in(call) + secrets_in(os.environ) + secrets_in(dict(vars(loading.litellm())))
 
 
 def _read(error: Exception, model: str) -> ModelError:
@@ -37,7 +38,7 @@ def _read(error: Exception, model: str) -> ModelError:
         return AuthError(f"No API key for {model}. Pass api_key=. {text}", sent=False)
     status = getattr(error, "status_code", None)
     if status is None or isinstance(error, litellm.APIConnectionError | litellm.Timeout):
-        return broken(text)
+        return transient(text)
     headers = getattr(getattr(error, "response", None), "headers", None)
     if quoted := re.search(r"b'\{.*\}'", text):  # Anthropic's body, as the repr of its bytes
         text = ast.literal_eval(quoted[0]).decode(errors="replace")

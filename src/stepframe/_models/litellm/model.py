@@ -1,4 +1,4 @@
-"""The default model. All knowledge of LiteLLM's insides is in this package."""
+"""The default model."""
 
 from __future__ import annotations
 
@@ -8,30 +8,35 @@ from collections.abc import AsyncGenerator, Generator
 from functools import lru_cache, partial
 
 from stepframe._models import http
-from stepframe._models.litellm import errors, loading
-from stepframe._models.litellm import request as carried
-from stepframe._models.litellm import stream as stock
+from stepframe._models.litellm import loading, wrapper
 from stepframe._models.litellm.prices import table_entry
+from stepframe._models.litellm.request import build_post
 from stepframe._models.model import Profile
-from stepframe._models.profiles import profile_for
+from stepframe._models.providers.registry import profile_for, rules_of
 from stepframe._types.errors import ModelError
 from stepframe._types.json import Json
-from stepframe.schema import tool_def_gen
 
-_GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
 _build_seconds: dict[str, float] = {}  # of each model's latest request
 
 
 class LiteLLMModel:
-    """LiteLLM builds every request. We carry it where we know the wire; else LiteLLM does."""
+    """A model by its LiteLLM name, such as `"anthropic/claude-haiku-4-5"`.
+
+    `Agent(model=name)` makes one of these, so you need it only to wrap a model in one of your own.
+    LiteLLM is imported at the first request. It finds the key and the address, and translates the
+    request. Options such as `api_key` and `temperature` are given to the agent.
+    """
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        if not isinstance(name, str) or not name.strip():
+            raise TypeError('The name must be a string, such as "anthropic/claude-haiku-4-5".')
+        self.name = name.strip()
 
-    def _secrets(self) -> list[str]:
-        return errors.ambient_secrets()
+    def __repr__(self) -> str:
+        return f"LiteLLMModel({self.name!r})"
 
     def profile(self, options: Json) -> Profile:
+        """What the model accepts and costs, from its name and LiteLLM's price table."""
         bare, provider = self._resolved(options)
         bare = bare.removeprefix("responses/")
         entry = table_entry(options.get("base_model", ""), f"{provider}/{bare}", self.name)
@@ -42,22 +47,24 @@ class LiteLLMModel:
         return profile_for(self.name, provider, entry)
 
     def stream(self, request: Json) -> Generator[Json, None, None]:
+        """Yield the chunks of one reply."""
         call, provider = self._call(request)
-        post = carried.build(call, provider)
-        known = provider in carried.PROVIDERS
-        yield from http.stream(post) if post else stock.stream(carried.own_copy(call), known)
+        post = build_post(call, provider)
+        yield from http.stream(post) if post else wrapper.stream(call, provider)
 
     async def astream(self, request: Json) -> AsyncGenerator[Json, None]:
+        """Yield the chunks of one reply, without blocking."""
         import asyncio
 
+        if not loading.is_loaded():
+            await asyncio.to_thread(loading.litellm)
         call, provider = self._call(request)
         # A thread cannot help with a few milliseconds of Python. It can with the first request's
         # imports, a long history, or an image that LiteLLM fetches.
         quick = _build_seconds.get(self.name, 1) < 0.02 and _is_short_text(call["messages"])
         build = partial(self._timed_build, call, provider)
         post = build() if quick else await asyncio.to_thread(build)
-        known = provider in carried.PROVIDERS
-        chunks = http.astream(post) if post else stock.astream(carried.own_copy(call), known)
+        chunks = http.astream(post) if post else wrapper.astream(call, provider)
         try:
             async for chunk in chunks:
                 yield chunk
@@ -70,23 +77,17 @@ class LiteLLMModel:
 
     def _timed_build(self, call: Json, provider: str) -> http.Post | None:
         began = time.thread_time()
-        post = carried.build(call, provider)
+        post = build_post(call, provider)
         _build_seconds[self.name] = time.thread_time() - began
         return post
 
     def _call(self, request: Json) -> tuple[Json, str]:
         """The arguments of `litellm.completion`, and the provider."""
-        name, (_, provider) = self.name, self._resolved(request)
-        gpt = _GPT.fullmatch(name) if provider == "openai" else None
-        # From 5.6, tools need Responses. LiteLLM sees to that only on OpenAI's own host.
-        if gpt and (int(gpt[2]), int(gpt[3] or 0)) >= (5, 6) and self.profile(request).entry:
-            if "tools" in request and request.get("reasoning_effort") != "none":
-                name = f"openai/responses/{gpt[1]}"
+        profile = self.profile(request)
         call = {"stream_options": {"include_usage": True}, **request}
-        call.update(model=name, stream=True, max_retries=0)
-        if provider == "bedrock" and any("tool_calls" in m for m in call["messages"]):
-            call.setdefault("tools", [tool_def_gen("unused", "Never call this.")])  # it insists
-        return call, provider
+        call.update(model=self.name, stream=True, max_retries=0)
+        rules_of(profile).finish_call(call, profile)
+        return call, profile.provider
 
 
 def _is_short_text(messages: list[Json]) -> bool:

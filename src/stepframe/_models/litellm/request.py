@@ -1,4 +1,4 @@
-"""LiteLLM builds the request, and our own HTTP carries it.
+"""LiteLLM builds the request, and our own HTTP client sends it.
 
 `litellm.completion` gets a `client` or a `logger_fn` that hands the request back unsent. So keys,
 routing and translation are LiteLLM's, while its slow and lossy stream wrapper is left out.
@@ -13,37 +13,21 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from stepframe._models.errors import secrets_in
 from stepframe._models.http import Post
 from stepframe._models.litellm import loading
 from stepframe._models.litellm.errors import as_model_error
-from stepframe._models.providers.anthropic import AnthropicParser
-from stepframe._models.providers.cohere import CohereParser
-from stepframe._models.providers.gemini import GeminiParser
-from stepframe._models.providers.openai import StreamParser
-from stepframe._models.providers.responses import ResponsesParser
+from stepframe._models.providers.registry import ROUTES, parser_for
+from stepframe._models.secrets import secrets_in
 from stepframe._types.errors import AuthError, ModelError
 from stepframe._types.json import Json, copied, copy_json, encode
 
-PROVIDERS = {
-    *("openai", "anthropic", "gemini", "cohere_chat", "cohere", "mistral", "deepseek", "groq"),
-    *("openrouter", "xai", "cerebras", "perplexity", "dashscope", "zai", "moonshot"),
-    *("together_ai", "fireworks_ai", "deepinfra", "hosted_vllm", "litellm_proxy"),
-}
-_LOGGED = ("anthropic", "gemini", "cohere", "cohere_chat")
-_WIRES: dict[str, type[StreamParser]] = {
-    "/chat/completions": StreamParser,
-    "/responses": ResponsesParser,
-    "/messages": AnthropicParser,
-    ":streamGenerateContent": GeminiParser,
-}
 # With any of these, the user counts on LiteLLM seeing the reply or owning the connection.
-_STOCK_SETTINGS = (
+_WRAPPER_SETTINGS = (
     *("callbacks", "success_callback", "failure_callback", "_async_success_callback", "cache"),
     *("_async_failure_callback", "post_call_rules", "max_budget", "client_session"),
     *("aclient_session", "ssl_certificate"),
 )
-_STOCK_OPTIONS = {
+_WRAPPER_OPTIONS = {
     *("callbacks", "success_callback", "failure_callback", "logger_fn", "client", "ssl_verify"),
     *("shared_session", "mock_response", "mock_tool_calls", "mock_timeout", "fake_stream"),
 }
@@ -53,23 +37,20 @@ class _Built(BaseException):
     """Carries the request out of LiteLLM, past its `except Exception` blocks."""
 
 
-def build(call: Json, provider: str) -> Post | None:
-    """The request, or `None` where LiteLLM's stock stream must serve."""
-    litellm = loading.litellm()
-    cohere = provider.startswith("cohere") and "v1/" not in call["model"]
-    # The stock stream cannot read Cohere's events at all.
-    if provider not in PROVIDERS or (_wants_stock(litellm, call) and not cohere):
+def build_post(call: Json, provider: str) -> Post | None:
+    """The request, or `None` where LiteLLM must send it and read the reply itself."""
+    litellm, route = loading.litellm(), ROUTES.get(provider)
+    if route is None or (route.litellm_can_stream and _needs_wrapper(litellm, call)):
+        loading.load_tokenizers()
         return None
     with loading.quiet():
-        url, headers, body, streams = _unsent(litellm, call, provider)
+        url, headers, body, streams = _unsent(litellm, call, route.logs_request)
         if url.startswith("/"):
             url, headers = _address(litellm, call, provider, url, headers)
-    path = url.partition("?")[0]
-    wires = (wire for end, wire in _WIRES.items() if path.endswith(end))
-    wire = CohereParser if cohere else next(wires, None)
-    if wire in (ResponsesParser, AnthropicParser) and isinstance(body, dict):
-        body["stream"] = streams = True  # LiteLLM sets it later, or for known models only
-    if wire is None or not streams:
+    parser = parser_for(provider, call["model"], url.partition("?")[0])
+    if parser and parser.sets_stream and isinstance(body, dict):
+        body["stream"] = streams = True
+    if parser is None or not streams:
         return None
     headers = {
         name: str(value) for name, value in headers.items() if value not in (None, "Bearer None")
@@ -81,18 +62,15 @@ def build(call: Json, provider: str) -> Post | None:
         )
     body = encode(body) if isinstance(body, dict) else body
     data = body.encode() if isinstance(body, str) else body
-    return Post(url, headers, data, wire(), call.get("timeout"))
+    return Post(url, headers, data, parser(), call.get("timeout"))
 
 
-def _unsent(litellm: Any, call: Json, provider: str) -> tuple[Any, ...]:
-    # `logger_fn` is shown the same request, sooner. Cohere's route also ignores `client`.
-    taker: Json = {"logger_fn": _take_logged} if provider in _LOGGED else {"client": _client()}
-    if provider == "anthropic" and not any("output_config" in m for m in call["messages"]):
-        call = {"model_info": {"supports_per_turn_effort": False}, **call}  # moot; slow to look up
+def _unsent(litellm: Any, call: Json, is_logged: bool) -> tuple[Any, ...]:
+    taker: Json = {"logger_fn": _take_logged} if is_logged else {"client": _client()}
     try:
         with closing(litellm.completion(**own_copy(call) | taker)) as wrapper:
             next(wrapper)  # some routes send on the first read
-        failure = ModelError("LiteLLM sent the request by itself. Report this fault.")
+        failure = ModelError("LiteLLM sent the request by itself. Please report this bug.")
     except _Built as built:
         return built.args
     except Exception as error:
@@ -109,12 +87,12 @@ def own_copy(call: Json) -> Json:
     }
 
 
-def _wants_stock(litellm: Any, call: Json) -> bool:
-    settings = (getattr(litellm, name, None) for name in _STOCK_SETTINGS)
+def _needs_wrapper(litellm: Any, call: Json) -> bool:
+    settings = (getattr(litellm, name, None) for name in _WRAPPER_SETTINGS)
     return (
         # LiteLLM adds "cache" to its callbacks by itself.
         any(value and value != ["cache"] for value in settings)
-        or not _STOCK_OPTIONS.isdisjoint(call)
+        or not _WRAPPER_OPTIONS.isdisjoint(call)
         or litellm.ssl_verify is not True
         or "SSL_VERIFY" in os.environ
         or "SSL_CERTIFICATE" in os.environ

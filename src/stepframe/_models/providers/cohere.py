@@ -1,10 +1,19 @@
-"""Cohere's v2 chat stream."""
+"""Cohere's v2 chat API."""
 
 from __future__ import annotations
 
-from stepframe._models.providers.openai import StreamParser, busy, call, delta
+from typing import Any
+
+from stepframe._history.openai_messages import text_of
+from stepframe._models.providers.base import Provider, Replay
+from stepframe._models.providers.chat import StreamParser, busy, call, delta
+from stepframe._schemas.output import Output
+from stepframe._schemas.validation import subschemas
 from stepframe._types.json import Json
 
+_KEYWORDS = {
+    *("type", "description", "enum", "items", "properties", "required", "additionalProperties")
+}
 _REASONS = {"MAX_TOKENS": "length", "ERROR": "error", "TIMEOUT": "error", "ERROR_TOXIC": "refusal"}
 
 
@@ -23,7 +32,7 @@ class CohereParser(StreamParser):
             return delta(content=self._text[-1], thinking=content.get("thinking"))
         if kind == "tool-plan-delta":
             self._plan.append(message["tool_plan"])
-            return delta(tool_plan=message["tool_plan"])
+            return delta(content=message["tool_plan"], provider_data={"tool_plan": True})
         if kind in ("tool-call-start", "tool-call-delta"):
             piece = message["tool_calls"]
             function = piece.get("function") or {}
@@ -40,8 +49,14 @@ class CohereParser(StreamParser):
             self.done = True
             counts = change.get("usage") or {}
             tokens = counts.get("tokens") or counts.get("billed_units") or {}
+            billed = counts.get("billed_units")  # fewer tokens than it reads
             usage = {
                 **counts,
+                "billed": billed
+                and {
+                    "prompt_tokens": billed.get("input_tokens"),
+                    "completion_tokens": billed.get("output_tokens"),
+                },
                 "prompt_tokens": tokens.get("input_tokens"),
                 "completion_tokens": tokens.get("output_tokens"),
                 "completion_tokens_details": tokens,
@@ -50,9 +65,6 @@ class CohereParser(StreamParser):
             end = self.finish(reason, usage if tokens else None, error=change.get("error"))
             return delta(spans=self._spans()) + end
         return [{"error": event}] if kind is None else []
-
-    def close(self) -> list[Json]:
-        return []
 
     def _spans(self) -> list[tuple[int, int, list[str]]]:
         """Each cited text where it stands in the reply, whatever unit its offsets were in."""
@@ -67,3 +79,37 @@ class CohereParser(StreamParser):
                 sources = [str(source.get("id")) for source in citation.get("sources") or ()]
                 spans.append((start, start + len(quote), sources))
         return spans
+
+
+class Cohere(Provider):
+    family = "cohere"
+    routes = ("cohere", "cohere_chat")
+    logs_request = cites_documents = True
+    litellm_can_stream = system_anywhere = assistant_first = False
+
+    def serves(self, name: str, provider: str) -> bool:
+        return provider in self.routes
+
+    def parser(self, model: str) -> type[StreamParser] | None:
+        return None if "v1/" in model else CohereParser
+
+    def document(self, content: Any, call_id: str) -> Any:
+        return [{"type": "document", "document": {"id": call_id, "data": {"text": content}}}]
+
+    def name_tool(self, request: Json, name: str) -> None:
+        """It can require a call, but cannot name the tool."""
+        request["tools"] = [tool for tool in request["tools"] if tool["function"]["name"] == name]
+        request["tool_choice"] = "required"
+
+    def enforces(self, output: Output) -> bool:
+        nodes = subschemas(output.schema)
+        return output.is_strict and all(node.keys() <= _KEYWORDS for node, _ in nodes)
+
+    def restore(self, message: Json, replay: Replay) -> None:
+        text = text_of(message["content"])
+        if "tool_calls" in message and replay.data.get("tool_plan") and text:
+            message["tool_plan"] = text
+            del message["content"]
+        elif "thinking" in replay.data:
+            message["content"] = [{"type": "thinking", "thinking": replay.data["thinking"]}]
+            message["content"] += [{"type": "text", "text": text}] if text else []

@@ -1,15 +1,18 @@
-"""Gemini's streamGenerateContent stream."""
+"""Gemini, on Google's own API and on Vertex AI."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from stepframe._models.providers.openai import StreamParser, busy, call, delta
-from stepframe._types.json import Json
+from stepframe._models.providers.base import Provider, Replay
+from stepframe._models.providers.chat import StreamParser, busy, call, delta
+from stepframe._types.json import Json, dumps
 
 _FILTERS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY"
 _REASONS = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS.split(), "refusal")}
+# LiteLLM parses a result as JSON. Gemini takes "$ref" in it for media, and refuses the others.
+_MISREAD = re.compile(r'"\$ref"|NaN|Infinity|[eE]\+?\d{3}|\\u[dD]')
 _PATH_STEP = re.compile(r"""\[(\d+)\]|\[["'](.*?)["']\]|\.([^.\[]+)""")
 
 
@@ -47,16 +50,13 @@ class GeminiParser(StreamParser):
                 chunks.append({"error": {"message": f"{reason}: {detail}"}})
         return chunks
 
-    def close(self) -> list[Json]:
-        return []
-
     def _part(self, part: Json) -> list[Json]:
         signature = part.get("thoughtSignature")
         if (piece := part.get("functionCall")) is None:
             text = part.get("text", "")
             chunks = delta(reasoning_content=text) if part.get("thought") else delta(content=text)
             if signature:
-                chunks += delta(provider_specific_fields={"thought_signatures": [signature]})
+                chunks += delta(provider_data={"thought_signatures": [signature]})
             return chunks
         whole = self._call = self._call or {"args": {}}
         whole.update((key, piece[key]) for key in ("name", "id", "args") if piece.get(key))
@@ -88,3 +88,22 @@ class GeminiParser(StreamParser):
             joins = path == self._continuing and isinstance(holder, str)
             parent[key] = holder + argument[kinds[0]] if joins else argument[kinds[0]]
         self._continuing = path if argument.get("willContinue") else None
+
+
+class Gemini(Provider):
+    family = "gemini"
+    routes = ("gemini",)
+    endpoints = {":streamGenerateContent": GeminiParser}
+    logs_request = True
+    takes_own_ids = system_anywhere = assistant_first = False
+
+    def serves(self, name: str, provider: str) -> bool:
+        return provider in ("gemini", "vertex_ai", "vertex_ai_beta") and "gemini" in name
+
+    def result(self, content: Any) -> Any:
+        return dumps({"content": content}) if _MISREAD.search(content) else content
+
+    def restore(self, message: Json, replay: Replay) -> None:
+        if "thought_signatures" in replay.data and "signed_calls" not in replay.data:
+            signatures = replay.data["thought_signatures"]
+            message["provider_specific_fields"] = {"thought_signatures": signatures}

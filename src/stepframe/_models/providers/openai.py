@@ -1,53 +1,43 @@
-"""Each provider's stream events, as the OpenAI-style chunks that the assembler reads."""
+"""OpenAI and Azure OpenAI. The events of their Responses API are read in `responses.py`."""
 
 from __future__ import annotations
 
-from typing import Any
+import re
 
+from stepframe._models.model import Profile
+from stepframe._models.providers.base import PASS_THROUGH, Provider, Replay
+from stepframe._models.providers.responses import ResponsesParser
 from stepframe._types.json import Json
 
-
-class StreamParser:
-    """Chat Completions, whose events already are chunks. One instance reads one reply."""
-
-    finished = False  # the reply is whole, so losing the connection now loses nothing of it
-    done = False  # nothing more will come
-    _has_streamed = False
-
-    def translate(self, event: Json) -> list[Json]:
-        choices = event.get("choices")
-        if not choices:
-            return [{"error": event}] if event.get("object") == "error" else [event]
-        if choices[0].get("finish_reason"):
-            self.finished = True
-        if message := choices[0].get("message"):  # a server that ignored `stream`
-            if not self._has_streamed:  # otherwise it only repeats what came in pieces
-                choices[0].setdefault("delta", message)
-        elif not self._has_streamed:
-            piece = choices[0].get("delta") or {}
-            self._has_streamed = bool(piece.get("content") or piece.get("tool_calls"))
-        return [event]
-
-    def close(self) -> list[Json]:
-        """The `[DONE]` event, which stands in for a missing finish reason."""
-        self.done = True
-        return [] if self.finished else self.finish("stop")
-
-    def finish(self, reason: str, usage: Json | None = None, **facts: Any) -> list[Json]:
-        self.finished = True
-        return [{"choices": [{"finish_reason": reason}], "usage": usage, **facts}]
+_GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
 
 
-def delta(**keys: Any) -> list[Json]:
-    return [{"choices": [{"delta": keys}]}]
+class OpenAI(Provider):
+    family = "openai"
+    routes: tuple[str, ...] = ("openai",)
+    endpoints = {"/responses": ResponsesParser}
 
+    def serves(self, name: str, provider: str) -> bool:
+        return provider in (*PASS_THROUGH, "azure", "azure_ai") or "responses/" in name
 
-def call(index: Any, arguments: Any, name: str | None = None, **keys: Any) -> list[Json]:
-    return delta(
-        tool_calls=[{"index": index, "function": {"name": name, "arguments": arguments}, **keys}]
-    )
+    def abilities(self, name: str, provider: str, entry: Json) -> Json:
+        abilities = super().abilities(name, provider, entry)
+        if entry.get("litellm_provider") in ("openai", "azure"):
+            abilities["schema_with_tools"] = "works"
+        return abilities
 
+    def restore(self, message: Json, replay: Replay) -> None:
+        data, profile = replay.data, replay.profile
+        if "reasoning_items" not in data and "phase" not in data:
+            return super().restore(message, replay)
+        # Without tools LiteLLM may go back to Chat Completions, which refuses these.
+        always = "responses/" in profile.name or profile.entry.get("mode") == "responses"
+        if replay.has_tools or always:
+            message.update((key, data[key]) for key in ("reasoning_items", "phase") if key in data)
 
-def busy(held: Any = "") -> list[Json]:
-    """Work that shows nothing, such as a search. It is no stall, and what it holds has a limit."""
-    return [{"unseen": len(str(held))}]
+    def finish_call(self, call: Json, profile: Profile) -> None:
+        """From 5.6, tools need Responses. LiteLLM sees to that only on OpenAI's own host."""
+        gpt = _GPT.fullmatch(profile.name) if profile.provider == "openai" else None
+        if gpt and (int(gpt[2]), int(gpt[3] or 0)) >= (5, 6) and profile.entry:
+            if "tools" in call and call.get("reasoning_effort") != "none":
+                call["model"] = f"openai/responses/{gpt[1]}"

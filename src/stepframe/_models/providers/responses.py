@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepframe._models.providers.openai import StreamParser, busy, call, delta
+from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._types.json import Json
 
 _PIECES = {
@@ -14,6 +14,8 @@ _PIECES = {
 
 
 class ResponsesParser(StreamParser):
+    sets_stream = True
+
     def __init__(self) -> None:
         self._streamed: set[int | None] = set()  # the items whose text came in pieces
 
@@ -32,9 +34,6 @@ class ResponsesParser(StreamParser):
             return [{"error": event.get("error") or event}]
         return busy() if kind.endswith((".added", ".delta", ".done")) else []
 
-    def close(self) -> list[Json]:
-        return []
-
     def _item(self, item: Json, index: int | None) -> list[Json]:
         if item["type"] == "function_call":
             return call(index, item.get("arguments"), item["name"], id=item.get("call_id"))
@@ -46,7 +45,8 @@ class ResponsesParser(StreamParser):
         text, refusal = (
             "".join(part.get(key, "") for part in whole) for key in ("text", "refusal")
         )
-        return delta(phase=item.get("phase"), content=text, refusal=refusal)
+        kept = {"phase": item["phase"]} if item.get("phase") else None
+        return delta(provider_data=kept, content=text, refusal=refusal)
 
     def _end(self, response: Json, kind: str) -> list[Json]:
         self.done = True

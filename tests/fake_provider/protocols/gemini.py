@@ -87,7 +87,7 @@ def events(reply, request, memory):
     reason = "SAFETY" if reply.refusal else "STOP"
     for call in reply.calls:
         arguments = parsed(call.json or "{}")
-        if not isinstance(arguments, dict):  # this wire cannot carry broken arguments
+        if not isinstance(arguments, dict):  # this protocol cannot carry broken arguments
             reason = "MALFORMED_FUNCTION_CALL"
             break
         function = {"name": call.name, "args": arguments} | ({} if old else {"id": call.id})

@@ -1,4 +1,4 @@
-"""LiteLLM's own stream: for other providers, and for users of its callbacks or its cache."""
+"""LiteLLM's own stream wrapper: for other providers, and for users of its callbacks or cache."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
+from stepframe._models.idle import IdleClock
 from stepframe._models.litellm import loading
-from stepframe._models.litellm.errors import as_model_error
-from stepframe._models.providers.openai import StreamParser
+from stepframe._models.litellm.errors import as_model_error, secrets_of
+from stepframe._models.litellm.request import own_copy
+from stepframe._models.providers.chat import ChatParser, StreamParser
+from stepframe._models.providers.registry import ROUTES
 from stepframe._models.providers.responses import ResponsesParser
-from stepframe._models.sse import is_progress, stalled
+from stepframe._models.secrets import redact_json
 from stepframe._types.errors import ModelError
 from stepframe._types.json import Json, copied
 
@@ -22,14 +25,13 @@ _HIDDEN_REASONS = {
     **dict.fromkeys(("OTHER", "ERROR", "error"), "error"),
     "pause_turn": "pause_turn",
 }
-_EVENT_PARSERS = ("_read_chunk", "_process_chunk")  # from LiteLLM 1.116, and before it
 
 
-def stream(call: Json, known_wire: bool) -> Generator[Json, None, None]:
-    reader, watchdog = _Reader(call, known_wire), _Watchdog()
+def stream(call: Json, provider: str) -> Generator[Json, None, None]:
+    reader, watchdog = _Reader(call, provider), _Watchdog()
     try:
         with loading.quiet():
-            reader.open(loading.litellm().completion(**call))
+            reader.open(loading.litellm().completion(**own_copy(call)))
         while not reader.ended:
             watchdog.arm(reader)
             with loading.quiet():
@@ -46,16 +48,16 @@ def stream(call: Json, known_wire: bool) -> Generator[Json, None, None]:
     raise failure
 
 
-async def astream(call: Json, known_wire: bool) -> AsyncGenerator[Json, None]:
+async def astream(call: Json, provider: str) -> AsyncGenerator[Json, None]:
     import asyncio
 
-    reader = _Reader(call, known_wire)
+    reader = _Reader(call, provider)
     try:
         with loading.quiet():
-            reader.open(await loading.litellm().acompletion(**call))
+            reader.open(await loading.litellm().acompletion(**own_copy(call)))
         while not reader.ended:
             with loading.quiet():
-                given = await asyncio.wait_for(anext(reader.wrapper, None), reader.patience())
+                given = await asyncio.wait_for(anext(reader.wrapper, None), reader.clock.start())
             for chunk in reader.read(given):
                 yield chunk
         return
@@ -76,14 +78,14 @@ class _Reader:
     It drops refusals and more from OpenAI's two formats, so those are overheard on their way in.
     """
 
-    def __init__(self, call: Json, known_wire: bool) -> None:
-        self.call, self.timeout, self.known_wire = call, call.get("timeout"), known_wire
+    def __init__(self, call: Json, provider: str) -> None:
+        self.call, self.is_known = call, provider in ROUTES
+        self.clock = IdleClock(call.get("timeout"))
         self.wrapper: Any = None
         self.response: Any = None  # of the Responses route, which the wrapper leaves open
         self.ended = self.timed_out = False
         self.overheard: list[Json] = []
-        self._wire: StreamParser | None = None
-        self._idle = self._since = 0.0
+        self._parser: StreamParser | None = None
         self._finish: str | None = None
         self._usage: Json | None = None
 
@@ -91,48 +93,46 @@ class _Reader:
         self.wrapper, source = wrapper, wrapper.completion_stream
         wrapper.raise_on_model_repetition = lambda: None  # equal chunks can be valid output
         bridged: Any = getattr(source, "streaming_response", None)
-        if parser := next((name for name in _EVENT_PARSERS if hasattr(bridged, name)), None):
+        if hasattr(bridged, "_read_chunk"):
             self.response = bridged.response
-            self._overhear(bridged, parser, ResponsesParser, _event_in)
-        elif self.known_wire and hasattr(source, "chunk_parser"):
-            self._overhear(source, "chunk_parser", StreamParser, copied)
-        elif self.known_wire and type(source).__module__.startswith("openai"):
+            self._overhear(bridged, "_read_chunk", ResponsesParser, _event_in)
+        elif self.is_known and hasattr(source, "chunk_parser"):
+            self._overhear(source, "chunk_parser", ChatParser, copied)
+        elif self.is_known and type(source).__module__.startswith("openai"):
             self._overhear(
-                wrapper, "chunk_creator", StreamParser, lambda c: c.to_dict(warnings=False)
+                wrapper, "chunk_creator", ChatParser, lambda c: c.to_dict(warnings=False)
             )
 
     def _overhear(
-        self, owner: Any, method: str, wire: type[StreamParser], as_event: Callable[[Any], Json]
+        self, owner: Any, method: str, parser: type[StreamParser], as_event: Callable[[Any], Json]
     ) -> None:
         parse = getattr(owner, method)
 
         def listen(chunk: Any) -> Any:
             event = as_event(chunk)
-            if self._wire is None and (wire is ResponsesParser or "choices" in event):
-                self._wire = wire()
-            if self._wire:
-                self.overheard += self._wire.translate(event)
+            if self._parser is None and (parser is ResponsesParser or "choices" in event):
+                self._parser = parser()
+            if self._parser:
+                for ours in self._parser.translate(event):
+                    if ours.get("error"):
+                        ours["error"] = redact_json(ours["error"], secrets_of(self.call))
+                    self.overheard.append(ours)
             return parse(chunk)
 
         setattr(owner, method, listen)
 
-    def patience(self) -> float | None:
-        self._since = time.monotonic()
-        return None if self.timeout is None else max(self.timeout - self._idle, 0)
-
     def read(self, given: Any) -> list[Json]:
         """The chunks for one of the wrapper's, or for the `None` at its end."""
         if self.timed_out:
-            raise stalled(self.timeout)
+            raise self.clock.error()
         self.ended = given is None
         chunks, self.overheard = self.overheard, []
-        if self._wire is None:
-            chunks = [self._last() if self.ended else self._mended(given)]
-        waited = time.monotonic() - self._since
-        self._idle = 0.0 if any(map(is_progress, chunks)) else self._idle + waited
+        if self._parser is None:
+            chunks = [self._last() if self.ended else self._corrected(given)]
+        self.clock.stop(chunks)
         return chunks
 
-    def _mended(self, given: Any) -> Json:
+    def _corrected(self, given: Any) -> Json:
         chunk: Json = given.model_dump(exclude_none=True, warnings=False)
         self._usage = chunk.pop("usage", None) or self._usage
         for choice in chunk.get("choices") or ():
@@ -142,6 +142,8 @@ class _Reader:
             delta = choice.get("delta") or {}
             extra = delta.get("provider_specific_fields") or {}
             delta.update((k, extra[k]) for k in ("refusal", "reasoning_details") if extra.get(k))
+            if signatures := extra.get("thought_signatures"):
+                delta["provider_data"] = {"thought_signatures": signatures}
             for call in delta.get("tool_calls") or ():  # the signature is in its own field too
                 call["id"] = call.get("id", "").partition("__thought__")[0]
             for block in delta.get("thinking_blocks") or ():
@@ -159,7 +161,7 @@ class _Reader:
         return {"choices": choices, "usage": self._usage if counted else None}
 
     def failure(self, error: Exception) -> ModelError:
-        return stalled(self.timeout) if self.timed_out else as_model_error(error, self.call)
+        return self.clock.error() if self.timed_out else as_model_error(error, self.call)
 
     def close(self) -> None:
         for part in (self.wrapper, self.response):
@@ -180,14 +182,14 @@ class _Watchdog:
         self._thread: threading.Thread | None = None
 
     def arm(self, reader: _Reader) -> None:
-        if (patience := reader.patience()) is not None:
+        if (patience := reader.clock.start()) is not None:
             self.deadline = time.monotonic() + patience
             if self._thread is None:
                 self._thread = threading.Thread(target=self._watch, args=[reader], daemon=True)
                 self._thread.start()
 
     def _watch(self, reader: _Reader) -> None:
-        while not self.stopped.wait(min((reader.timeout or 1) / 4, 1)):
+        while not self.stopped.wait(min((reader.clock.timeout or 1) / 4, 1)):
             if (deadline := self.deadline) and time.monotonic() > deadline:
                 reader.timed_out = True
                 return reader.close()

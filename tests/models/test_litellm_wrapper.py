@@ -22,12 +22,12 @@ from stepframe import (
 )
 from stepframe._models import http
 from stepframe._models.litellm import loading
-from stepframe._models.litellm import request as carried
+from stepframe._models.providers import registry
 from stepframe.schema import Str, structured_outputs_gen
 
-OTHER = "lm_studio/local"  # a provider that we do not carry
-WIRES = ("openai", "responses", "anthropic", "gemini", "deepseek")
-every_wire = pytest.mark.parametrize("route", WIRES)
+OTHER = "lm_studio/local"  # a provider whose stream we do not read
+ROUTES = ("openai", "responses", "anthropic", "gemini", "deepseek")
+every_route = pytest.mark.parametrize("route", ROUTES)
 CALLBACK_LISTS = (
     *("callbacks", "input_callback", "success_callback", "failure_callback"),
     *("_async_input_callback", "_async_success_callback", "_async_failure_callback"),
@@ -76,7 +76,7 @@ def weather():
 
 
 @pytest.mark.parametrize(
-    ("route", "model"), [*((route, None) for route in (*WIRES, "mistral")), ("openai", OTHER)]
+    ("route", "model"), [*((route, None) for route in (*ROUTES, "mistral")), ("openai", OTHER)]
 )
 def test_a_conversation_with_tools_and_reasoning(route, model, log, server, make, via, weather):
     server.script(
@@ -160,7 +160,7 @@ def test_a_cache_does_not_make_a_failure_last(reply, route, litellm, server, mak
 BEFORE_FINISH = {"responses": 12, "anthropic": 11, "gemini": 2}
 
 
-@every_wire
+@every_route
 @pytest.mark.parametrize("fault", ["cut_after", "end_after", "error_after"])
 def test_a_broken_reply_runs_no_call(fault, route, log, server, make, via, weather):
     agent, last = make(route, tools=[weather.forecast], retries=0), BEFORE_FINISH.get(route, 7)
@@ -171,7 +171,7 @@ def test_a_broken_reply_runs_no_call(fault, route, log, server, make, via, weath
     assert len(server.requests) == 3
 
 
-@every_wire
+@every_route
 def test_cut_text_is_kept_as_partial(route, log, server, make, via):
     server.script(Reply("word " * 20, end_after=8))
     agent = make(route)
@@ -180,7 +180,7 @@ def test_cut_text_is_kept_as_partial(route, log, server, make, via):
     assert (row.status, row.content) == ("partial", joined(deltas))
 
 
-@every_wire
+@every_route
 def test_what_is_no_answer_is_a_failure(route, log, server, make, via):
     agent = make(route, retries=0)
     page = Raw("<html>\n<p>Sign in</p>\n</html>", content_type="text/html")
@@ -189,7 +189,7 @@ def test_what_is_no_answer_is_a_failure(route, log, server, make, via):
         deltas_before(ModelError, via.iterate(agent, "Hi"))
 
 
-@every_wire
+@every_route
 def test_a_reply_cut_by_length_runs_no_call(route, log, server, make, via, weather):
     server.script(Reply("Let me", forecasts("Oslo"), finish="length"))
     assert via.chat(make(route, tools=[weather.forecast]), "Weather?")[-1]["reason"] == "length"
@@ -203,14 +203,14 @@ def test_a_refusal_is_told_from_an_answer(route, log, server, make, via):
     assert (joined(deltas), deltas[-1]["reason"]) == ("I will not.", "refusal")
 
 
-@every_wire
+@every_route
 def test_missing_usage_is_estimated_and_says_so(route, log, server, make, via):
     server.script(Reply("Some words in a row.", usage=None))
     usage = via.run(make(route), "Hello there").usage
     assert usage["estimated"] and usage["completion_tokens"] > 0
 
 
-@every_wire
+@every_route
 def test_errors_are_the_same_and_litellm_retries_none(route, log, server, make, via):
     agent = make(route, retries=0)
     errors = [
@@ -226,7 +226,7 @@ def test_errors_are_the_same_and_litellm_retries_none(route, log, server, make, 
     assert len(server.requests) == len(errors)
 
 
-@every_wire
+@every_route
 def test_a_wait_hint_is_read(route, log, server, make, via):
     server.script(Fail(429, "Come back tomorrow", {"retry-after": 86400}))
     with pytest.raises(RateLimitError):
@@ -234,7 +234,7 @@ def test_a_wait_hint_is_read(route, log, server, make, via):
     assert len(server.requests) == 1
 
 
-@every_wire
+@every_route
 def test_pings_are_not_progress(route, log, server, make, via):
     server.script(Reply("Hello", stall_after=1))
     rescue = threading.Timer(5, server.drop_connections)  # so that a failure is not a hang
@@ -248,7 +248,7 @@ def test_pings_are_not_progress(route, log, server, make, via):
     until(lambda: not server.open_streams, via.idle, seconds=3)
 
 
-@every_wire
+@every_route
 def test_a_turn_that_is_left_closes_its_connection(route, log, server, make, via):
     server.script(Reply("word " * 20, stall_after=12), "Fine.")
     agent = make(route)
@@ -276,7 +276,7 @@ def plain_settings(module):
     return {name: value for name, value in vars(module).items() if isinstance(value, kinds)}
 
 
-@pytest.mark.parametrize("model", [None, OTHER], ids=["carried", "stock"])
+@pytest.mark.parametrize("model", [None, OTHER], ids=["ours", "wrapper"])
 def test_settings_are_left_as_they_were(model, litellm, server, make, via, monkeypatch):
     monkeypatch.setattr(litellm, "suppress_debug_info", False)
     monkeypatch.delenv("LITELLM_OFFLINE_MODE")
@@ -294,11 +294,11 @@ def test_settings_are_left_as_they_were(model, litellm, server, make, via, monke
     assert not any(getattr(litellm, name) for name in CALLBACK_LISTS)
 
 
-# Cohere is always carried, so test_providers.py compares its request with LiteLLM's directly.
+# We always read Cohere, so test_providers.py compares its request with LiteLLM's directly.
 NAMES = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-5-5", "gemini": "gemini-3.5-flash"}
 MODELS = [
     f"{provider}/{NAMES.get(provider, 'some-model')}"
-    for provider in sorted(carried.PROVIDERS - {"cohere", "cohere_chat"})
+    for provider in sorted(registry.ROUTES.keys() - {"cohere", "cohere_chat"})
 ]
 OF_THE_CLIENT = ("x-stainless", "user-agent", "accept", "connection", "content-length")
 
@@ -310,8 +310,10 @@ def test_an_agent_sends_the_same_either_way(model, litellm, server, via, weather
     call = {"name": "forecast", "arguments": '{"city": "Oslo"}'}
     server.strict = False  # this compares two clients; the rules have tests of their own
     server.respond = lambda request: Fail(400, "Seen.")
-    for stock in ({}, {"logger_fn": lambda details: None}):
-        agent = Agent(tools=[weather.forecast], max_tokens=50, drop_params=True, **params, **stock)
+    for wrapped in ({}, {"logger_fn": lambda details: None}):
+        agent = Agent(
+            tools=[weather.forecast], max_tokens=50, drop_params=True, **params, **wrapped
+        )
         agent.messages = [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": "Blåbær?"},

@@ -1,0 +1,115 @@
+"""Chat Completions: its events, which every other provider's are turned into, and its usage.
+
+Beyond OpenAI's own keys, a chunk's delta may hold `reasoning_content`, `reasoning` or `thinking`
+(text), `thinking_blocks`, `reasoning_details` or `reasoning_items` (pieces of signed reasoning),
+`spans` (citations), and `provider_data` (anything else that must go back with the reply).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepframe._models.pricing import Counts
+from stepframe._types.json import Json
+
+FINISH_REASONS = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "refusal"),
+    **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error"), "error"),
+    "pause_turn": "pause_turn",
+}
+
+
+class StreamParser:
+    """Turns one reply's events into chunks."""
+
+    finished = False  # the reply is whole, so losing the connection now loses nothing of it
+    done = False  # nothing more will come
+    sets_stream = False  # LiteLLM adds `stream` to the body late, or only for models that it knows
+
+    def translate(self, event: Json) -> list[Json]:
+        raise NotImplementedError
+
+    def close(self) -> list[Json]:
+        """The chunks for a `[DONE]` event."""
+        return []
+
+    def finish(self, reason: str, usage: Json | None = None, **facts: Any) -> list[Json]:
+        self.finished = True
+        return [{"choices": [{"finish_reason": reason}], "usage": usage, **facts}]
+
+
+class ChatParser(StreamParser):
+    _has_streamed = False
+
+    def translate(self, event: Json) -> list[Json]:
+        if "x_groq" in event and not event.get("usage"):
+            event["usage"] = event["x_groq"].get("usage")
+        choices = event.get("choices")
+        if not choices:
+            return [{"error": event}] if event.get("object") == "error" else [event]
+        if "error" in choices[0]:
+            event["error"] = choices[0].pop("error") or event.get("error")
+        if choices[0].get("finish_reason"):
+            self.finished = True
+        if message := choices[0].get("message"):  # a server that ignored `stream`
+            if not self._has_streamed:  # otherwise it only repeats what came in pieces
+                choices[0].setdefault("delta", message)
+        elif not self._has_streamed:
+            piece = choices[0].get("delta") or {}
+            self._has_streamed = bool(piece.get("content") or piece.get("tool_calls"))
+        return [event]
+
+    def close(self) -> list[Json]:
+        """The `[DONE]` event, which stands in for a missing finish reason."""
+        self.done = True
+        return [] if self.finished else self.finish("stop")
+
+
+def delta(**keys: Any) -> list[Json]:
+    return [{"choices": [{"delta": keys}]}]
+
+
+def call(index: Any, arguments: Any, name: str | None = None, **keys: Any) -> list[Json]:
+    return delta(
+        tool_calls=[{"index": index, "function": {"name": name, "arguments": arguments}, **keys}]
+    )
+
+
+def busy(held: Any = "") -> list[Json]:
+    """Work that shows nothing, such as a search. It is no stall, and what it holds has a limit."""
+    return [{"unseen": len(str(held))}]
+
+
+def read_counts(usage: Json) -> Counts:
+    """The counts in a chunk's `usage`, under any of the names that servers give them."""
+    prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    if prompt:  # xAI counts reasoning in the total alone
+        completion = max(completion, _count(usage, "total_tokens") - prompt)
+    inner = usage.get("prompt_tokens_details") or {}
+    return Counts(
+        prompt,
+        completion,
+        _count(inner, "cached_tokens")
+        or _count(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens"),
+        _count(inner, "cache_write_tokens", "cache_creation_tokens")
+        or _count(usage, "cache_creation_input_tokens"),
+        _count(inner.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"),
+        _count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+    )
+
+
+def _count(given: Any, *names: str) -> int:
+    values = (given.get(name) for name in names) if isinstance(given, dict) else ()
+    return next((int(value) for value in values if isinstance(value, int | float) and value > 0), 0)
+
+
+def reported_cost(given: Json) -> float | None:
+    cost = given.get("cost")
+    cost = cost.get("total_cost") if isinstance(cost, dict) else cost  # Perplexity's
+    if not isinstance(cost, int | float):
+        return _count(given, "cost_in_usd_ticks") / 1e10 or None  # xAI's
+    if given.get("is_byok"):  # OpenRouter's own charge is then only its fee
+        cost += (given.get("cost_details") or {}).get("upstream_inference_cost") or 0
+    return float(cost)
