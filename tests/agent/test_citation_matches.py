@@ -77,3 +77,39 @@ def test_nothing_is_matched_unless_citations_are_on():
 
 def test_what_was_cut_from_a_result_is_no_source():
     assert cited("31 and 77", [31, *[0] * 500, 77], max_result_chars=500) == [("31", "match", "c0")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "result"),
+    [
+        ("Agent 007", [7]),
+        ("Zip 2134", {"zip": "02134"}),
+        ("It is −12.", [12]),
+        ("You owe -$50.", [50]),
+        ("It costs 1,50 EUR.", [50]),
+        ("A rate of .25", [25]),
+        ("10. Eggs\n11) Milk", [10, 11]),
+        ("Write to bob@example.com.", ["bob", "com"]),
+        ("O'Brien will co-operate.", ["Brien", "operate"]),
+        ("There are 30 or 17.", "[2027-05-01 10:30] started A-17"),
+        ("There are 30.", [1e30]),
+        ("There are 99.", bytes(99)),
+        ("There are 10,000.", iter([0] * 10_001)),
+    ],
+)
+def test_what_only_looks_like_a_value_is_not_cited(answer, result):
+    assert cited(answer, result) == []
+
+
+def test_neither_a_number_that_the_cut_split_nor_the_note_on_the_cut_is_a_source():
+    result = "x" * 296 + " 123456 " + "x" * 696
+    assert cited("123, 300, 700 or 1,000", result, max_result_chars=500) == []
+
+
+@pytest.mark.parametrize("result", [[None, "Oslo", -50], {"a": '["Oslo", "-$50"]'}])
+def test_values_in_any_json_are_cited(result):
+    assert [text for text, *_ in cited("Oslo's is -$50.", result)] == ["Oslo", "-$50"]
+
+
+def test_a_value_in_the_users_own_table_is_not_cited():
+    assert cited("Centre sold 9,100.", ["Centre", 9100], question=["Check", SALES]) == []

@@ -17,7 +17,7 @@ from stepframe.testing import ScriptedModel
 CONTEXT = multiprocessing.get_context("forkserver")  # so that a worker starts in milliseconds
 CONTEXT.set_forkserver_preload(
     ["stepframe._storage.store", "stepframe._models.openai_compatible", "stepframe.testing"]
-    + ["aiohttp", "docstring_parser", "jsonschema", "psycopg", "pydantic.main", "urllib3"]
+    + ["aiohttp", "jsonschema", "psycopg", "pydantic.main", "urllib3"]
 )
 
 

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import cast
+from typing import Any, cast
+
+import jiter
 
 from stepframe._content.rendering import Rendered
-from stepframe._types.json import parse
 
 Span = tuple[int, int, str]  # start, end, and the id of the call
 
@@ -22,12 +23,14 @@ _QUANTITY = re.compile(
     r"|(?<![\d:.+])(?<!:\d\d:\d\d-)(?P<hour>\d\d?)(?=:\d\d|\s?[ap]\.?m\b)"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)?(?!\d)"
     r"(?:\s?(?P<half>[ap])(?:m\b|\.m\.))?"
-    # Not the digits in a word, an id such as A-17, a version or a date.
-    rf"|(?<!{_LETTER})(?<!{_LETTER}[-./:])(?P<number>-?(?:\d{{1,3}}(?:,\d{{3}})+|\d+)(?:\.\d+)?)"
-    rf"(?!{_LETTER}|[./:-]\d|,\d{{3}})",
+    # Not the digits in a word, an id such as A-17, a version, a date, or a number such as 1,50.
+    rf"|(?<!{_LETTER})(?<!{_LETTER}[-./:])(?<!\d,)(?<![^\w.]\.)(?<!^\.)"
+    r"(?P<number>(?:[-−][$€£¥]?)?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)"
+    rf"(?!{_LETTER}|[.,/:-]\d)",
     re.IGNORECASE,
 )
-_JSON_TOKEN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|(-?\d[\d.eE+-]*)')
+_LIST_NUMBER = re.compile(r"^[ \t]*(\d+)[.)] ", re.MULTILINE)
+_OUR_NOTE = re.compile(r"\[(?:There are more items|Binary data that|The tool ran,|image \d)[^]]*\]")
 
 
 @dataclass
@@ -41,7 +44,10 @@ class Values:
     @classmethod
     def of(cls, result: Rendered) -> Values:
         if result.citable is None:
-            pieces = list(_pieces(result.text, result.csv))
+            text = result.text
+            if result.is_cut:  # without our note, and without the value that the cut split
+                text = text.rpartition("\n[Cut: ")[0].rstrip("0123456789.:-")
+            pieces = list(_pieces(text, result.csv, result.is_cut))
             words = {piece.strip().removesuffix(".").lower() for piece in pieces}
             texts = {w for w in words if re.search(r"\w", w) and not _QUANTITY.fullmatch(w)}
             quantities = {key for piece in pieces for key, _ in _quantities(piece)}
@@ -60,9 +66,12 @@ class Values:
 def matches(answer: str, results: dict[str, Values], said: Values) -> list[Span]:
     """Each value of the answer that stands in exactly one result, and that the user did not say."""
     spans: list[Span] = []
+    numbering = {found.start(1) for found in _LIST_NUMBER.finditer(answer)}
     for key, found in _quantities(answer):
+        if len(found[0].lstrip("-−$€£¥")) < 2 or found.start() in numbering:
+            continue
         owners = [call_id for call_id, values in results.items() if key in values.quantities]
-        if len(owners) == 1 and key not in said.quantities and len(found[0].lstrip("-")) > 1:
+        if len(owners) == 1 and key not in said.quantities:
             spans.append((found.start(), found.end(), owners[0]))
     lower = answer.lower()
     for call_id, values in results.items():
@@ -78,18 +87,30 @@ def matches(answer: str, results: dict[str, Values], said: Values) -> list[Span]
     return kept
 
 
-def _pieces(text: str, tables: dict[str, str]) -> Iterator[str]:
-    if text in tables:
+def _pieces(value: Any, tables: dict[str, str], is_cut: bool = False) -> Iterator[str]:
+    """The cells of a table, the values of JSON, or else the whole text."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _pieces(item, tables)
+    elif type(value) in (int, Decimal):
+        yield str(value).replace("E+", "e")
+    elif value in tables:
         with suppress(csv.Error):  # a cell past the module's size limit
-            for row in list(csv.reader(io.StringIO(tables[text], newline="")))[1:]:
-                yield from row
-    elif re.match(r'\s*(\{\s*"|\[\s*["\[{\d-])', text):  # by tokens, since a long result is cut
-        for string, is_key, number in _JSON_TOKEN.findall(text):
-            with suppress(ValueError):
-                if not is_key:
-                    yield from _pieces(parse(string), tables) if string else [number]
-    else:
-        yield text
+            for row in list(csv.reader(io.StringIO(tables[value], newline="")))[1:]:
+                yield from (_OUR_NOTE.sub("", cell) for cell in row)
+    elif isinstance(value, str):
+        if (parsed := _as_json(value, is_cut)) is None:
+            yield _OUR_NOTE.sub("", value)
+        else:
+            yield from _pieces(parsed, tables)
+
+
+def _as_json(text: str, is_cut: bool) -> Any:
+    if text.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, ArithmeticError):
+            mode: Any = "trailing-strings" if is_cut else "off"
+            return jiter.from_json(text.encode(), partial_mode=mode, float_mode="decimal")
+    return None
 
 
 def _quantities(text: str) -> Iterator[tuple[object, re.Match[str]]]:
@@ -100,9 +121,13 @@ def _quantities(text: str) -> Iterator[tuple[object, re.Match[str]]]:
             if found["half"] and hour <= 12:
                 hour = hour % 12 + 12 * (found["half"].lower() == "p")
             yield (hour, int(found["minute"] or 0), int(found["second"] or 0)), found
+        elif found["date"] or re.match(r"0\d", found[0]):  # a code such as 02134 is no number
+            yield found[0], found
         else:
-            yield found["date"] or Decimal(found["number"].replace(",", "")), found
+            yield Decimal(re.sub("[,$€£¥]", "", found[0]).replace("−", "-")), found
 
 
 def _whole_words(text: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!{_LETTER}){re.escape(text)}(?!{_LETTER})", re.IGNORECASE)
+    """Not as part of a word, nor of a compound such as co-operate, O'Brien or bob@example.com."""
+    before, after = rf"(?<!{_LETTER})(?<!{_LETTER}[-@.'’])", rf"(?![@.]?{_LETTER}|-\d)"
+    return re.compile(before + re.escape(text) + after, re.IGNORECASE)

@@ -17,24 +17,33 @@ _SAFE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"]  # Pillow runs a p
 _CONTROL = re.compile(rb"[\0-\b\x0e-\x1a\x1c-\x1f]")
 _BASE64 = re.compile(  # a data URI, or the bare base64 of a PNG, a JPEG or a PDF
     r"(?:data:([\w.+-]{1,40}/[\w.+-]{1,100})?(?:;[\w.=+-]{1,60}){0,4};base64,"
-    r"|(?<![\w+/])(?=iVBORw0KGgo|/9j/\w{16}|JVBERi0\w{16}))([A-Za-z0-9+/]+={0,2})"
+    r"|(?<![\w+/])(?=iVBORw0KGgo|/9j/\w{16}|JVBERi0\w{16}))"
+    r"((?:[A-Za-z0-9+/]{76}(?:\r?\n|(?:\\r)?\\n))*[A-Za-z0-9+/]+={0,2})"  # MIME wraps it in lines
 )
 _SIGNS = (";base64,", "iVBORw0KGgo", "/9j/", "JVBERi0")
 
 
 def read_bytes(data: bytes, media_type: str | None = None) -> Any:
     """The image or the text that the bytes hold, or else a note of their type and size."""
-    import filetype
-
-    sniffed = filetype.guess_mime(data) if data else None
-    if sniffed and sniffed.startswith("image/"):
+    if (_sniffed(data) or "").startswith("image/"):
         with suppress(Exception):  # each of Pillow's decoders fails in its own way
             return open_image(io.BytesIO(data), _SAFE_FORMATS)
+    return text_of_bytes(data, media_type)
+
+
+def text_of_bytes(data: bytes, media_type: str | None = None) -> str:
+    sniffed = _sniffed(data)
     if sniffed != "application/pdf" and not _CONTROL.search(data):
         with suppress(UnicodeDecodeError):
             return data.decode("utf-8-sig")
     kind = sniffed or media_type or "unknown type"
     return f"[Binary data that cannot be shown: {kind}, {len(data):,} bytes.]"
+
+
+def _sniffed(data: bytes) -> str | None:
+    import filetype
+
+    return filetype.guess_mime(data) if data else None
 
 
 def without_base64(text: str, is_json: bool, add_image: Callable[[Any], str]) -> str:
@@ -46,7 +55,7 @@ def without_base64(text: str, is_json: bool, add_image: Callable[[Any], str]) ->
         if len(found[0]) < min(INLINE_CHARS, len(text) - 2) and not is_json_value:
             return found[0]
         try:
-            content = read_bytes(base64.b64decode(found[2] + "=="), found[1])
+            content = read_bytes(base64.b64decode(re.sub(r"\\.", "", found[2]) + "=="), found[1])
         except ValueError:
             return found[0]
         if not isinstance(content, str):

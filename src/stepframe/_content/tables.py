@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from stepframe._content.binary import text_of_bytes
 from stepframe._content.images import is_instance
 from stepframe._types.json import shorten
 
@@ -77,17 +78,21 @@ def is_numbered(index: Any) -> bool:
 def as_csv(frame: Any, cell_limit: int | None = None) -> str:
     index = frame.index
     flat = frame.set_axis([_label(name) for name in frame.columns], axis=1)
-    if cell_limit:
-        for position, dtype in enumerate(flat.dtypes):
-            if dtype.kind in "OSU":
-                cells = flat.iloc[:, position].astype(object)
-                short = cells.map(lambda cell: shorten(str(cell), cell_limit), na_action="ignore")
-                flat.isetitem(position, short)
+    for position, dtype in enumerate(flat.dtypes):
+        if dtype.kind in "OSU":
+            cells = flat.iloc[:, position].astype(object)
+            flat.isetitem(position, cells.map(lambda c: _cell(c, cell_limit), na_action="ignore"))
     labels = ["index" if name is None else _label(name) for name in index.names]
     text: str = flat.to_csv(
         index=not is_numbered(index), index_label=labels, na_rep="<NA>", lineterminator="\n"
     )
     return text.rstrip("\n")
+
+
+def _cell(value: Any, limit: int | None) -> str:
+    is_binary = isinstance(value, bytes | bytearray | memoryview)
+    text = text_of_bytes(bytes(value)) if is_binary else str(value)
+    return shorten(text, limit) if limit else text
 
 
 def _label(name: Any) -> str:

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import enum
 import math
+import os
 import re
 from collections.abc import (
     Callable,
@@ -19,34 +20,21 @@ from collections.abc import (
     Set,
     ValuesView,
 )
+from decimal import Decimal
 from typing import Any
-
-import orjson
 
 from stepframe._content.binary import read_bytes
 from stepframe._content.images import copy_figure, figure_of, is_instance
 from stepframe._content.iterators import drained, first_items
 from stepframe._content.parts import Part, TablePart, part_of
 from stepframe._content.tables import LARGE_ARRAY
-from stepframe._types.json import dumps
+from stepframe._types.json import dumps, strict_json
 
 SCALARS = (str, int, float, bool, type(None))
 BYTES = (bytes, bytearray, memoryview)
 UNSHOWN = re.compile(r"\[The tool ran, and returned the type (\S+), which cannot be shown\.\]")
 _DEFAULT_REPR = re.compile(r"<[^<>]*(<\w+>[^<>]*)* at 0x[0-9a-fA-F]+>")
-_JSON_ONLY = (
-    orjson.OPT_PASSTHROUGH_DATACLASS
-    | orjson.OPT_PASSTHROUGH_DATETIME
-    | orjson.OPT_PASSTHROUGH_SUBCLASS
-)
-
-
-def strict_json(value: Any) -> bytes | None:
-    """The value as JSON, if it is made of JSON's own types alone."""
-    try:
-        return orjson.dumps(value, option=_JSON_ONLY)
-    except TypeError:
-        return None
+_IMMUTABLE = {*SCALARS, bytes, datetime.date, datetime.datetime, datetime.time, Decimal}
 
 
 def json_text(value: Any, on_part: Callable[[Part], Any] = str) -> str:
@@ -65,7 +53,7 @@ def to_jsonable(value: Any, on_part: Callable[[Part], Any] = str) -> Any:
     if part := part_of(value):
         return on_part(part)
     if (fields := fields_of(value)) is not None:
-        return {_key(key): to_jsonable(item, on_part) for key, item in fields.items()}
+        return _named(map(_key, fields), [to_jsonable(item, on_part) for item in fields.values()])
     if isinstance(value, BYTES):
         return to_jsonable(read_bytes(bytes(value)), on_part)
     if isinstance(value, range):
@@ -80,6 +68,8 @@ def to_jsonable(value: Any, on_part: Callable[[Part], Any] = str) -> Any:
         return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if hasattr(type(value), "tolist") and math.prod(getattr(value, "shape", ())) > LARGE_ARRAY:
         return on_part(TablePart(_as_array(value)))
     if is_instance(value, "numpy", "generic") or is_instance(value, "numpy", "ndarray"):
@@ -113,7 +103,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _named(names: Iterable[str], cells: Any) -> dict[str, Any]:
-    """A join can give two columns one name."""
+    """A join can give two columns one name, and the keys 1 and "1" are alike in JSON."""
     named: dict[str, Any] = {}
     for at, name in enumerate(names):
         named[f"{name}:{at}" if name in named else name] = cells[at]
@@ -127,7 +117,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _key(key: Any) -> str:
-    name = to_jsonable(key)
+    name = key if type(key) is str else to_jsonable(key)
     return name if isinstance(name, str) else dumps(name)
 
 
@@ -142,7 +132,7 @@ def _from_numpy(value: Any) -> Any:
 
 def snapshot(value: Any) -> Any:
     """A copy in the value's own type or, where it cannot be copied, what the model sees of it."""
-    if type(value) in SCALARS:
+    if type(value) in _IMMUTABLE:
         return value
     if type(value) is dict:
         return {key: snapshot(item) for key, item in value.items()}

@@ -6,15 +6,16 @@ is still wrong afterwards is left for validation to report.
 
 from __future__ import annotations
 
-import math
+import json
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from stepframe._schemas.pydantic_types import PydanticType
 from stepframe._schemas.validation import JSON_TYPES, fits, resolve
-from stepframe._types.json import MAX_DEPTH, Json, parse
+from stepframe._types.json import MAX_DEPTH, Json, dumps, parse
 
+EXACT_INTEGERS = 2**53  # from here on, a float cannot tell neighbouring integers apart
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -82,19 +83,25 @@ def _types(schema: Json) -> set[str]:
     return {JSON_TYPES[type(choice)] for choice in choices}
 
 
+def _exactly(text: str) -> Any:
+    """The value of a JSON text, or a `ValueError` if reading it would lose a digit or a key."""
+    value = parse(text)
+    given, read = (
+        json.loads(one, parse_float=Decimal, object_pairs_hook=list) for one in (text, dumps(value))
+    )
+    if given != read:
+        raise ValueError("it cannot be read exactly")
+    return value
+
+
 def _as_type(value: Any, types: set[str]) -> Any:
     read = value
     if type(value) is str and types and "string" not in types:
         try:
-            word = value.strip().lower()
-            read = _WORDS[word] if word in _WORDS else parse(value)
-        except ValueError:
+            read = _WORDS[word] if (word := value.strip().lower()) in _WORDS else _exactly(value)
+        except (ValueError, ArithmeticError):
             return value
-        if type(read) is float and not (
-            math.isfinite(read) and Decimal(word) == Decimal(str(read))
-        ):
-            return value  # it has more digits than a float holds
     if type(read) is float and read.is_integer() and "integer" in types and "number" not in types:
-        return int(read) if abs(read) <= 2**53 else value
+        return int(read) if abs(read) < EXACT_INTEGERS else value
     is_number = type(read) is int and "number" in types
     return read if is_number or JSON_TYPES.get(type(read)) in types else value

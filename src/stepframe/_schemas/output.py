@@ -33,18 +33,18 @@ class Output:
 
     def read(self, text: str) -> tuple[Any, Any]:
         """The answer as `Result.output` and as JSON values, or a `ValueError` that says why not."""
-        text = text.strip()
+        text, schema = text.strip(), self.schema or {"type": "object"}
         if fenced := _FENCED.fullmatch(text):
             text = fenced[1]
         try:
             value = parse(text)
         except ValueError as error:
-            raise ValueError(f"it is not valid JSON ({error})") from None
-        schema = self.schema or {"type": "object"}
+            if schema.get("type") != "boolean" and text not in schema.get("enum", ()):
+                raise ValueError(f"it is not valid JSON ({error})") from None
+            value = text  # such as True, or a choice without its quotes
         if self.type is None:
-            if problems(value, schema) and (
-                problem := problems(value := coerce(value, schema, schema), schema)
-            ):
+            value = coerce(value, schema, schema) if problems(value, schema) else value
+            if problem := problems(value, schema):
                 raise ValueError(problem)
             return value, copy_json(value)
         try:
@@ -103,8 +103,8 @@ def checked_output(json_mode: Any) -> Output:
         return (_typed_output if is_hashable else _typed_output.__wrapped__)(json_mode)
     if not isinstance(json_mode, dict):
         raise TypeError(
-            "json_mode is True, a type such as a Pydantic model or list[str], or what "
-            f"structured_outputs_gen returns; got {json_mode!r:.80}."
+            "json_mode must be True, a type such as a Pydantic model or list[str], or what "
+            f"structured_outputs_gen returns, not {json_mode!r:.80}."
         )
     given = json_mode.get("json_schema", json_mode)
     schema = to_jsonable(given.get("schema", given))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from stepframe._content.values import strict_json
 from stepframe._schemas.validation import subschemas
-from stepframe._types.json import Json, copy_json, shorten
+from stepframe._types.json import Json, copy_json, shorten, strict_json
 
 
 class PydanticType:
@@ -15,17 +14,30 @@ class PydanticType:
         import pydantic
 
         self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(hint)
-        # By default Pydantic drops an unknown key, so a misspelt field would take its default.
-        self._extra: Any = None if _sets_extra(self._adapter.core_schema) else "forbid"
+        self._sets_extra = _sets_extra(self._adapter.core_schema)
 
     def schema(self, mode: Any = "validation") -> Json:
         return tidy(self._adapter.json_schema(mode=mode))
 
     def validate(self, value: Any) -> Any:
+        """By default Pydantic drops an unknown key, so a misspelt field would take its default."""
+        if not self._sets_extra:
+            return self._validate(value, "forbid")
+        # "forbid" would overrule the models that set `extra`, so it only finds the unknown keys.
+        instance = self._validate(value, None)
+        try:
+            self._validate(value, "forbid")
+        except ValueError as error:
+            for item in error.errors():  # type: ignore[attr-defined]
+                if item["type"] == "extra_forbidden" and _was_dropped(instance, item["loc"]):
+                    raise ValueError(_located(item)) from None
+        return instance
+
+    def _validate(self, value: Any, extra: Any) -> Any:
         """JSON values are read as JSON, where even a strict type takes a date as text."""
         if (text := strict_json(value)) is None:
-            return self._adapter.validate_python(value, extra=self._extra)
-        return self._adapter.validate_json(text, extra=self._extra)
+            return self._adapter.validate_python(value, extra=extra)
+        return self._adapter.validate_json(text, extra=extra)
 
     def dump(self, instance: Any, **options: Any) -> Any:
         return self._adapter.dump_python(
@@ -50,10 +62,30 @@ def has_own_rules(hint: Any, seen: tuple[Any, ...] = ()) -> bool:
 
 def explain(error: Exception) -> str:
     """A Pydantic error without its links, or any other error's message."""
-    if not hasattr(error, "errors"):
-        return shorten(str(error), 2000)
-    found = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()[:5]]
-    return "; ".join(f"{path}: {message}" if path else message for path, message in found)
+    if hasattr(error, "errors"):
+        return "; ".join(map(_located, error.errors()[:5]))
+    kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+    return shorten(f"{kind}{error}", 2000)
+
+
+def _located(item: Json) -> str:
+    path = ".".join(map(str, item["loc"]))
+    return f"{path}: {item['msg']}" if path else str(item["msg"])
+
+
+def _was_dropped(owner: Any, path: tuple[Any, ...]) -> bool:
+    """Whether the key at this path was given to a model that neither has it nor sets `extra`."""
+    for step in path[:-1]:
+        owner = _children(owner).get(step, owner)  # a step may only name a union's member
+    is_closed = hasattr(owner, "model_config") and not owner.model_config.get("extra")
+    return is_closed and path[-1] not in _children(owner)
+
+
+def _children(value: Any) -> dict[Any, Any]:
+    if isinstance(value, list | tuple | dict):
+        return value if isinstance(value, dict) else dict(enumerate(value))
+    fields = getattr(type(value), "model_fields", {}).items()
+    return {key: getattr(value, name) for name, field in fields for key in (name, field.alias)}
 
 
 def _sets_extra(core_schema: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -57,15 +58,33 @@ def _fault(schema_text: bytes) -> str | None:
         reference = node.get("$ref", "#")
         if not reference.startswith("#"):
             return f'it refers to {reference!r}, and schemas are never fetched. Use "$defs".'
-        if resolve(reference, validator.schema) is None:
+        if not isinstance(resolve(reference, validator.schema), dict | bool):
             return f"it refers to {reference!r}, which it does not define."
+        if node.get("additionalProperties") is False and "patternProperties" not in node:
+            if missing := set(node.get("required", ())) - set(node.get("properties", ())):
+                return f"it requires {sorted(missing)}, which it does not have as properties."
         try:
             regex.compile(node.get("pattern", ""))
             for pattern in node.get("patternProperties", ()):
                 re.compile(pattern)
         except (re.error, regex.error) as error:
             return f"a pattern in {dumps(node):.200} is not valid: {error}."
+    for node, _ in subschemas(validator.schema):
+        if "$ref" in node and _is_circular(node, validator.schema, []):
+            return f"the reference {node['$ref']!r} leads only back to itself."
     return None
+
+
+def _is_circular(node: Any, root: Json, followed: list[str]) -> bool:
+    """Whether its references go round without ever stepping into a property or an item."""
+    if not isinstance(node, dict):
+        return False
+    if reference := node.get("$ref"):
+        target = resolve(reference, root)
+        if reference in followed or _is_circular(target, root, [*followed, reference]):
+            return True
+    parts = (part for keyword in ("allOf", "anyOf", "oneOf") for part in node.get(keyword, ()))
+    return any(_is_circular(part, root, followed) for part in parts)
 
 
 def resolve(reference: str, root: Json) -> Any:
@@ -121,7 +140,7 @@ def _validator(schema_text: bytes) -> Any:
 
 @cache
 def _extended(draft: Any) -> Any:
-    """JSON Schema's patterns have Unicode classes such as `\\p{L}`, which `re` lacks."""
+    """jsonschema has no `\\p{L}` in patterns, and finds that 19.99 is no multiple of 0.01."""
     import jsonschema
 
     def pattern(validator: Any, expression: str, value: Any, schema: Json) -> Iterator[Any]:
@@ -130,7 +149,15 @@ def _extended(draft: Any) -> Any:
         if isinstance(value, str) and not regex.search(expression, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {expression!r}")
 
-    return jsonschema.validators.extend(draft, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    def multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Any]:
+        from fractions import Fraction
+
+        if validator.is_type(value, "number"):
+            if not abs(value) < math.inf or Fraction(str(value)) % Fraction(str(step)):
+                yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
+
+    keywords = {"pattern": pattern, "multipleOf": multiple_of}
+    return jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
 @cache

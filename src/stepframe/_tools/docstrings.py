@@ -4,44 +4,44 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from functools import lru_cache
 
-_HEADING = re.compile(r"(Args|Arguments|Parameters|Params|Keyword Arg(ument)?s):?", re.IGNORECASE)
-_ENTRY = re.compile(  # Sphinx's first line of a parameter, then Google's and NumPy's
-    r"[:@](?:param|parameter|arg|argument|key|keyword|type)\s(?:[^:]*\s)?(\w+)\s*:.*"
-    r"|(\w+)\s*(?:\(.*?\))?\s*(?::.*)?"
+# A line that is not indented further than the one before it, with all the lines that are.
+_BLOCK = re.compile(r"^([ \t]*)(\S.*)((?:\s*\n\1[ \t]+\S.*)*)\n?", re.MULTILINE)
+_HEADING = r"(?:Args|Arguments|Params|(?:Other )?Parameters|Keyword Arg(?:ument)?s)"
+_GOOGLE_SECTION = re.compile(
+    rf"^([ \t]*){_HEADING}:[ \t]*((?:\s*\n\1[ \t]+\S.*)+|(?:\n.*\S.*)+)", re.MULTILINE | re.I
+)
+_NUMPY_SECTION = re.compile(
+    rf"^([ \t]*){_HEADING}\s*\n\s*-{{3,}}((?:\n(?!.*\n\s*-{{3,}}).*)+)", re.MULTILINE | re.I
+)
+_GOOGLE = re.compile(r"(?:[-*] )?`?(?P<names>\w+)`?\s*(?:\(.*?\))?\s*:(?P<note>.*)")
+_NUMPY = re.compile(r"(?P<names>\w+(?:, ?\w+)*)\s*(?::.*)?(?P<note>)")
+_SPHINX = re.compile(
+    r"[:@](?:(?P<is_type>type)|param|parameter|arg|argument|key|keyword)\s"
+    r"(?:[^:]*\s)?(?P<names>\w+)\s*:(?P<note>.*)"
 )
 
 
 def read_docstring(text: str, parameters: Collection[str]) -> tuple[str, dict[str, str]]:
     """Only the notes on `parameters` leave the description, so that no warning is lost."""
-    notes = {name: note for name, note in _notes(text).items() if name in parameters}
-    if not notes:
-        return text, {}
-    kept: list[str] = []
-    entry_indent, in_section = None, False
-    for line in text.splitlines():
-        words, indent = line.strip(), len(line) - len(line.lstrip())
-        if entry_indent is not None and words and indent > entry_indent:
-            continue
-        if _HEADING.fullmatch(words) or (in_section and set(words) == {"-"} and not kept[-1]):
-            in_section = True
-            kept.append("")
-        elif (entry := _ENTRY.fullmatch(words)) and (
-            entry[1] or (in_section and entry[2])
-        ) in notes:
-            entry_indent = indent
-        else:
-            entry_indent = None if words else entry_indent
-            kept.append(line)
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip(), notes
+    notes: dict[str, str] = {}
 
+    def without_notes(lines: str, style: re.Pattern[str]) -> str:
+        def take(block: re.Match[str]) -> str:
+            entry = style.fullmatch(block[2].rstrip())
+            names = re.findall(r"\w+", entry["names"]) if entry else []
+            if not entry or not all(name in parameters for name in names):
+                return block[0]
+            if not entry.groupdict().get("is_type"):
+                notes.update(dict.fromkeys(names, " ".join((entry["note"] + block[3]).split())))
+            return ""
 
-@lru_cache(maxsize=1024)
-def _notes(text: str) -> dict[str, str]:
-    if ":" not in text and "---" not in text:
-        return {}
-    import docstring_parser
+        return _BLOCK.sub(take, lines)
 
-    found = docstring_parser.parse(text).params
-    return {one.arg_name: " ".join(one.description.split()) for one in found if one.description}
+    def section(found: re.Match[str], style: re.Pattern[str]) -> str:
+        rest = without_notes(found[2], style)
+        return found[0] if rest == found[2] else rest
+
+    text = _GOOGLE_SECTION.sub(lambda found: section(found, _GOOGLE), text)
+    text = _NUMPY_SECTION.sub(lambda found: section(found, _NUMPY), text)
+    return re.sub(r"\n{3,}", "\n\n", without_notes(text, _SPHINX)).strip(), notes

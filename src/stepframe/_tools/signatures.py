@@ -10,11 +10,14 @@ import types
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from weakref import WeakKeyDictionary
 
 from stepframe._content.values import SCALARS, to_jsonable
+from stepframe._schemas.coercion import EXACT_INTEGERS
 from stepframe._schemas.pydantic_types import PydanticType, has_own_rules
 from stepframe._tools.docstrings import read_docstring
 from stepframe._tools.wrappers import docstring_of, name_of, parameters_of
@@ -24,6 +27,7 @@ from stepframe.schema import Table
 
 Convert = Callable[[Any], Any]
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_TEXT_TYPES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, Decimal)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ def _read(layers: list[Any]) -> Signature:
                 _add(signature, parameter, layers[-1], notes.get(parameter.name, ""))
             except Exception as error:
                 raise SchemaError(
-                    f"Cannot describe {parameter.name!r} of {name_of(layers)}: {error!s:.200}"
+                    f"Cannot describe the parameter {parameter.name!r} of {name_of(layers)}: "
+                    f"{error!s:.200}"
                 ) from None
     return signature
 
@@ -72,9 +77,9 @@ def _read(layers: list[Any]) -> Signature:
 def _add(signature: Signature, parameter: inspect.Parameter, function: Any, note: str) -> None:
     name, default, schema = parameter.name, parameter.default, signature.schema
     if parameter.kind is parameter.POSITIONAL_ONLY:
-        raise TypeError("a tool's arguments are passed by name")
+        raise TypeError("it is positional-only, and a tool's arguments are passed by name.")
     if type(default).__name__ == "FieldInfo":
-        raise TypeError("write Annotated[type, Field(...)], not a Field as the default")
+        raise TypeError("its default is a Field. Write Annotated[type, Field(...)] instead.")
     hint = _hint(parameter, function)
     field, signature.converters[name] = _describe(hint, schema)
     if has_own_rules(hint):
@@ -91,10 +96,13 @@ def _add(signature: Signature, parameter: inspect.Parameter, function: Any, note
 
 def _type_of(default: Any) -> Any:
     """The type of a parameter that declares none."""
-    if type(default) in _TYPES or isinstance(default, enum.Enum | datetime.date | datetime.time):
+    if type(default) in _TYPES or isinstance(default, enum.Enum) or type(default) in _TEXT_TYPES:
         return type(default)
-    if type(default) in (list, tuple):
-        return list[_type_of(next(iter(default), None))]  # type: ignore[misc]
+    if isinstance(default, Path):
+        return Path
+    if type(default) in (list, tuple, set, frozenset):
+        item = _type_of(next(iter(default), None))
+        return types.GenericAlias(type(default), (item, ...) if type(default) is tuple else item)
     return dict if type(default) is dict else str
 
 
@@ -115,7 +123,7 @@ def _hint(parameter: inspect.Parameter, function: Any) -> Any:
     try:
         return typing.get_type_hints(holder, names, local, include_extras=True)["hint"]
     except NameError as error:
-        raise TypeError(f"{error}; define or import the type at the top of its module") from None
+        raise TypeError(f"{error}. Define or import the type at the top of its module.") from None
 
 
 def _describe(hint: Any, root: Json) -> tuple[Json, Convert]:
@@ -156,8 +164,10 @@ def _as_is(value: Any) -> Any:
 
 def _as_number(kind: type, value: Any) -> Any:
     """JSON Schema takes 2.0 as an integer and 2 as a number; the function should not have to."""
-    lossless = type(value) in (int, float) and kind in (int, float)
-    return kind(value) if lossless and (kind is float or value == int(value)) else value
+    if kind is int and type(value) is float and abs(value) >= EXACT_INTEGERS:
+        raise ValueError(f"{value} may have been rounded. Write all of its digits, with no point.")
+    is_number = type(value) in (int, float) and kind in (int, float)
+    return kind(value) if is_number and kind(value) == value else value
 
 
 def _as_series(frame: Any) -> Any:

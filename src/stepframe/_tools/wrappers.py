@@ -63,7 +63,7 @@ def layers_of(function: Any) -> list[Any]:
     while (inner := _inner(layers[-1])) is not None:
         layers.append(inner)
         if len(layers) > _MAX_LAYERS:
-            raise SchemaError(f"The tool {function!r:.80} wraps itself.")
+            raise SchemaError(f"The tool {function!r:.80} wraps itself, so it cannot be read.")
     return layers
 
 
@@ -72,7 +72,8 @@ def options_of(layers: list[Any]) -> Json:
     options: Json = {}
     for layer in reversed(layers):
         if inspect.ismethod(layer):
-            options = _overridden_options(layer) | options
+            names = (getattr(inner, "__name__", "") for inner in (layer, layers[-1]))
+            options = _overridden_options(layer.__self__, set(names)) | options
         else:
             options |= _own_options(layer)
     return options
@@ -80,15 +81,21 @@ def options_of(layers: list[Any]) -> Json:
 
 def name_of(layers: list[Any]) -> str:
     for layer in layers:
-        # `functools.wraps` leaves a wrapper its own name if what it wraps has none.
-        is_unnamed = inspect.isfunction(layer) and not hasattr(_inner(layer) or layer, "__name__")
-        is_unnamed = is_unnamed and layer.__name__ == layer.__code__.co_name
-        if not (inspect.ismethod(layer) or is_unnamed or _hidden(layer)):
-            if isinstance(name := getattr(layer, "__name__", None), str):
+        name = getattr(layer, "__name__", None)
+        if inspect.ismethod(layer) or _is_unnamed_wrapper(layer):
+            continue
+        if isinstance(name, str):
+            if not name.startswith("partial("):  # as Pydantic's `validate_call` names one
                 return name
-            if not isinstance(layer, partial | WithOptions) and not hasattr(layer, "__wrapped__"):
-                break
+        elif not (isinstance(layer, partial) or hasattr(layer, "__wrapped__") or _hidden(layer)):
+            break
     return type(layer).__name__
+
+
+def _is_unnamed_wrapper(layer: Any) -> bool:
+    """Whether it wraps something under the name of its own `def`, such as "wrapper"."""
+    has_own_name = inspect.isfunction(layer) and layer.__name__ == layer.__code__.co_name
+    return has_own_name and _inner(layer) is not None
 
 
 def docstring_of(layers: list[Any]) -> str:
@@ -135,21 +142,26 @@ _SLOT = type(type.__dict__["__call__"])  # of a callable that is written in C
 
 
 def _hidden(layer: Any) -> Any:
-    """The tool inside a wrapper that passes everything on and does not use `functools.wraps`."""
+    """What a wrapper holds, if it passes everything on and does not use `functools.wraps`."""
     function = layer if inspect.isroutine(layer) else type(layer).__call__
     if type(function) is not FunctionType or hasattr(layer, "__wrapped__"):
         return None
     code = function.__code__
-    named = code.co_argcount + code.co_kwonlyargcount - (function is not layer)
-    if named > 0 or not code.co_flags & inspect.CO_VARKEYWORDS:
+    named = code.co_varnames[function is not layer : code.co_argcount]
+    needs_keyword = code.co_kwonlyargcount > len(function.__kwdefaults__ or ())
+    if {*named} - {"self", "cls"} or needs_keyword or not code.co_flags & inspect.CO_VARKEYWORDS:
         return None
-    tools = {id(held): held for held in _held_by(layer) if held is not layer and _is_tool(held)}
+    held = {id(one): one for one in _held_by(layer) if callable(one) and not isinstance(one, type)}
+    held.pop(id(layer), None)
+    tools = list(filter(_is_tool, held.values()))
     if len(tools) > 1:
         raise SchemaError(
             f"{function.__qualname__} holds several tools, so it is unclear whose options apply. "
             "Decorate it with functools.wraps(the_tool)."
         )
-    return next(iter(tools.values()), None)
+    # Around a function with no options, only a bare `(*args, **kwargs)` is surely a decorator.
+    is_decorator = len(held) == 1 and code.co_flags & inspect.CO_VARARGS and not function.__doc__
+    return next(iter(held.values() if is_decorator else tools), None)
 
 
 def _held_by(wrapper: Any) -> Iterator[Any]:
@@ -161,8 +173,6 @@ def _held_by(wrapper: Any) -> Iterator[Any]:
 
 def _is_tool(held: Any) -> bool:
     """Whether calling it past its options, or past its bound keywords, would lose something."""
-    if not callable(held) or isinstance(held, type):
-        return False
     try:
         layers = layers_of(held)
     except RecursionError:  # functions that hold one another
@@ -187,11 +197,11 @@ def _own_options(layer: Any) -> Json:
     return options
 
 
-def _overridden_options(method: Any) -> Json:
+def _overridden_options(owner: Any, names: set[str]) -> Json:
     """A method keeps the options of those that it overrides, as a `Tool` subclass does."""
-    owner, name = method.__self__, getattr(method, "__name__", "")
     options: Json = {}
     for base in reversed((owner if isinstance(owner, type) else type(owner)).__mro__):
-        if (earlier := vars(base).get(name)) is not None:
-            options |= _own_options(getattr(earlier, "__func__", earlier))
+        for name in names & vars(base).keys():
+            for layer in reversed(layers_of(vars(base)[name])):
+                options |= _own_options(layer)
     return options

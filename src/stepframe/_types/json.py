@@ -11,6 +11,11 @@ import orjson
 Json = dict[str, Any]
 
 MAX_DEPTH = 64
+_JSON_ONLY = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
 
 
 def fix_surrogates(text: str) -> str:
@@ -29,6 +34,14 @@ def encode(value: Any) -> bytes:
 
 def dumps(value: Any) -> str:
     return encode(value).decode()
+
+
+def strict_json(value: Any) -> bytes | None:
+    """The value as JSON, if it is made of JSON's own types alone."""
+    try:
+        return orjson.dumps(value, option=_JSON_ONLY)
+    except TypeError:
+        return None
 
 
 def copied(value: Any) -> Any:
