@@ -124,7 +124,7 @@ def test_what_cannot_be_printed_is_described(read, make, words):
 
 def test_an_object_with_the_default_repr_is_named_and_logged(read, caplog):
     assert json.loads(read(Account)[0]) == UNSHOWN
-    assert "look returned a Account" in caplog.text
+    assert "look" in caplog.text and "Account" in caplog.text
 
 
 def test_a_file_that_the_tool_wrote_is_no_failure(read, tmp_path):

@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from stepframe import Agent, Tool, ToolCall, tool
-from stepframe.schema import Int, tool_def_gen
+from stepframe.schema import Int, Str, tool_def_gen
 from stepframe.testing import ScriptedModel
 
 guard = tool(needs_approval=True)
@@ -83,9 +83,10 @@ class Bank:
 
 class Pay(Tool):
     def tool_def(self):
-        return tool_def_gen("pay", "Pay.", [Int("usd")])
+        return tool_def_gen("pay", "Pay.", [Int("usd"), Str("key")])
 
-    def main(self, usd, key="default"):
+    def main(self, usd: int, key: str = "default"):
+        """Pay."""
         return f"{usd} {key}"
 
 

@@ -56,8 +56,14 @@ class Values:
         return cast(Values, result.citable)
 
     @classmethod
-    def of_prose(cls, text: str) -> Values:
-        return cls(text.lower(), set(), {key for key, _ in _quantities(text)})
+    def of_messages(cls, contents: list[str | Rendered]) -> Values:
+        """What the user said, tables included. As "10,200" may be a list, both readings count."""
+        text = "\n".join(
+            one if isinstance(one, str) else "\n".join(part.get("text", "") for part in one.parts)
+            for one in contents
+        )
+        readings = f"{text}\n{text.replace(',', ' ')}"
+        return cls(text.lower(), set(), {key for key, _ in _quantities(readings)})
 
     def mentions(self, text: str) -> bool:
         return text in self.lower and _whole_words(text).search(self.lower) is not None

@@ -81,7 +81,9 @@ def as_csv(frame: Any, cell_limit: int | None = None) -> str:
     for position, dtype in enumerate(flat.dtypes):
         if dtype.kind in "OSU":
             cells = flat.iloc[:, position].astype(object)
-            flat.isetitem(position, cells.map(lambda c: _cell(c, cell_limit), na_action="ignore"))
+            if cell_limit or any(isinstance(cell, bytes | memoryview) for cell in cells):
+                texts = cells.map(lambda cell: _cell(cell, cell_limit), na_action="ignore")
+                flat.isetitem(position, texts)
     labels = ["index" if name is None else _label(name) for name in index.names]
     text: str = flat.to_csv(
         index=not is_numbered(index), index_label=labels, na_rep="<NA>", lineterminator="\n"
@@ -90,8 +92,7 @@ def as_csv(frame: Any, cell_limit: int | None = None) -> str:
 
 
 def _cell(value: Any, limit: int | None) -> str:
-    is_binary = isinstance(value, bytes | bytearray | memoryview)
-    text = text_of_bytes(bytes(value)) if is_binary else str(value)
+    text = text_of_bytes(bytes(value)) if isinstance(value, bytes | memoryview) else str(value)
     return shorten(text, limit) if limit else text
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from stepframe._citations.matching import Values, matches
 from stepframe._history.history import History, OpenCall
-from stepframe._history.openai_messages import text_of
 from stepframe._history.rows import Row, new_call_id
 from stepframe._loop.request import Answer
 from stepframe._loop.turn import Turn
@@ -106,5 +105,6 @@ def _matches(text: str, sent: set[str], history: History) -> list[tuple[int, int
         for row in history.rows
         if row.call_id in sent and row.status == "ok"
     }
-    said = "\n".join(text_of(row.content) for row in history.rows if row.role == "user")
-    return matches(text, results, Values.of_prose(said))
+    asked = (row for row in history.rows if row.role == "user")
+    said = [row.rendered(history.limit) if row.is_mutable else row.content for row in asked]
+    return matches(text, results, Values.of_messages(said))

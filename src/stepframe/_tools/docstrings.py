@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Collection
 
-# A line that is not indented further than the one before it, with all the lines that are.
+# A line, with the lines after it that are indented further.
 _BLOCK = re.compile(r"^([ \t]*)(\S.*)((?:\s*\n\1[ \t]+\S.*)*)\n?", re.MULTILINE)
 _HEADING = r"(?:Args|Arguments|Params|(?:Other )?Parameters|Keyword Arg(?:ument)?s)"
 _GOOGLE_SECTION = re.compile(
@@ -40,7 +41,7 @@ def read_docstring(text: str, parameters: Collection[str]) -> tuple[str, dict[st
 
     def section(found: re.Match[str], style: re.Pattern[str]) -> str:
         rest = without_notes(found[2], style)
-        return found[0] if rest == found[2] else rest
+        return found[0] if rest == found[2] else textwrap.dedent(rest)
 
     text = _GOOGLE_SECTION.sub(lambda found: section(found, _GOOGLE), text)
     text = _NUMPY_SECTION.sub(lambda found: section(found, _NUMPY), text)

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
 from stepframe._content.values import to_jsonable
 from stepframe._schemas.validation import check_schema, subschemas
 from stepframe._tools.signatures import Signature, read_signature
-from stepframe._tools.wrappers import WithOptions, layers_of, name_of, options_of, with_options
+from stepframe._tools.wrappers import (
+    WithOptions,
+    layers_of,
+    name_of,
+    options_of,
+    parameters_of,
+    with_options,
+)
 from stepframe._types.errors import SchemaError
 from stepframe._types.json import Json, copy_json, encode
 from stepframe.schema import tool_def_gen
@@ -226,8 +233,8 @@ def _class_spec(item: Tool) -> ToolSpec | None:
     schema = {"type": "object", "properties": {}, **to_jsonable(function.get("parameters") or {})}
     check_schema(schema, f"The tool {options['name']!r}")
     if "required" not in schema:
-        parameters = inspect.signature(item.main).parameters
-        optional = {p.name for p in parameters.values() if p.default is not p.empty}
+        parameters, bound = parameters_of(layers)
+        optional = bound | {p.name for p in parameters if p.default is not p.empty}
         schema["required"] = [field for field in schema["properties"] if field not in optional]
     return ToolSpec(input_schema=schema, implementation=item, function=item.main, **options)
 
