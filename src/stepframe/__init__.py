@@ -1,12 +1,24 @@
 """Multi-step tool-calling agents whose history is a pandas DataFrame. The manual is `llms.txt`."""
 
 from stepframe._agent import Agent
-from stepframe._loop.hooks import Step
+from stepframe._loop.hooks import AfterCall, BeforeCall, Step, StepHook
 from stepframe._models.litellm.model import LiteLLMModel
 from stepframe._models.model import Model, Profile
 from stepframe._models.openai_compatible import OpenAICompatible
+from stepframe._tools.context import ToolContext
 from stepframe._tools.tool import Tool, ToolSpec, tool
-from stepframe._types.deltas import Delta
+from stepframe._types.deltas import (
+    CitationDelta,
+    Delta,
+    DoneDelta,
+    PendingCall,
+    ReasoningDelta,
+    RetryDelta,
+    TextDelta,
+    ToolCallDelta,
+    ToolProgressDelta,
+    ToolResponseDelta,
+)
 from stepframe._types.errors import (
     AuthError,
     CancelToolCall,
@@ -21,17 +33,23 @@ from stepframe._types.errors import (
     StepframeError,
     StreamInterrupted,
 )
-from stepframe._types.results import Citation, Result, ToolCall, ToolResult
+from stepframe._types.results import Citation, Result, Source, ToolCall, ToolResult
 from stepframe._types.usage import Usage
 from stepframe.batch import arun_batch, run_batch
 
+__version__ = "0.2.0"
+
 __all__ = [
+    "AfterCall",
     "Agent",
     "AuthError",
+    "BeforeCall",
     "CancelToolCall",
     "Citation",
+    "CitationDelta",
     "ContextOverflow",
     "Delta",
+    "DoneDelta",
     "HistoryError",
     "LimitExceeded",
     "LiteLLMModel",
@@ -40,15 +58,25 @@ __all__ = [
     "OpenAICompatible",
     "OutputError",
     "PauseToolCall",
+    "PendingCall",
     "Profile",
     "RateLimitError",
+    "ReasoningDelta",
     "Result",
+    "RetryDelta",
     "SchemaError",
+    "Source",
     "Step",
+    "StepHook",
     "StepframeError",
     "StreamInterrupted",
+    "TextDelta",
     "Tool",
     "ToolCall",
+    "ToolCallDelta",
+    "ToolContext",
+    "ToolProgressDelta",
+    "ToolResponseDelta",
     "ToolResult",
     "ToolSpec",
     "Usage",

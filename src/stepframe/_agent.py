@@ -1,16 +1,39 @@
-"""`Agent`: the public face of a conversation. The machinery is imported when one is built."""
+"""`Agent`: the public face of a conversation."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 
-from stepframe._loop.hooks import HOOKS, Hooks, Step, checked_hooks
+from typing_extensions import Self, Unpack
+
+from stepframe._content.rendering import user_content
+from stepframe._history.history import History
+from stepframe._history.openai_messages import from_messages, to_messages
+from stepframe._history.rows import Row, check_renderable
+from stepframe._loop import pauses
+from stepframe._loop.effects import Steps
+from stepframe._loop.hooks import HOOKS, AfterCall, BeforeCall, Hook, Step, checked_hooks
+from stepframe._loop.loop import begin_turn, run_by_hand
+from stepframe._loop.state import State
+from stepframe._loop.sub_agents import SubAgent, sub_agent_tool
+from stepframe._loop.turn import Turn, TurnSettings
+from stepframe._models.messages import ValidMessages
 from stepframe._models.model import Model, Profile
-from stepframe._models.options import checked_options
-from stepframe._tools.tool import AnyTool, ToolSpec, checked_tools
+from stepframe._runtime.conversation import Conversation
+from stepframe._runtime.drivers import AsyncDeltas, AsyncDriver, Driver, SyncDriver, perform
+from stepframe._schemas.output import Output, checked_output
+from stepframe._settings import (
+    SetupArguments,
+    TurnArguments,
+    checked_cap,
+    checked_settings,
+    checked_turn_settings,
+    settled,
+)
+from stepframe._tools.tool import ToolSpec
 from stepframe._types.deltas import Delta
 from stepframe._types.json import Json
 from stepframe._types.results import Result, ToolCall, ToolResult
@@ -19,10 +42,9 @@ from stepframe._types.usage import Ledger, Usage
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stepframe._runtime.conversation import Conversation
-
-Tools = Iterable[AnyTool] | None
-JsonMode = bool | Json | type[Any] | None
+T = TypeVar("T")
+D = TypeVar("D", bound=Driver)
+JsonMode = object  # a bool, a schema, or any type, unions included
 Path = str | os.PathLike[str]
 
 
@@ -33,173 +55,161 @@ class Agent:
     """
 
     def __init__(
-        self, system_message: str | None = None, model: str | Model | None = None, **settings: Any
+        self,
+        system_message: str | None = None,
+        model: str | Model | None = None,
+        **arguments: Unpack[SetupArguments],
     ) -> None:
-        Agent.setup(self, system_message, model, **settings)
+        Agent.setup(self, system_message, model, **arguments)
 
     def setup(
         self,
         system_message: str | None = None,
         model: str | Model | None = None,
-        *,
-        tools: Tools = None,
-        before_call: Hooks = None,
-        after_call: Hooks = None,
-        before_step: Hooks = None,
-        after_step: Hooks = None,
-        parallel_tools: bool = False,
-        max_steps: int | None = 25,
-        max_usd: float | None = None,
-        prices: Mapping[str, float] | None = None,
-        retries: int = 2,
-        repairs: int = 2,
-        timeout: float | None = 120,
-        fallback_models: Sequence[str | Model | Json] | None = None,
-        citations: bool = False,
-        prompt_caching: bool = True,
-        max_result_chars: int = 50_000,
-        db: Path | None = None,
-        session: str | None = None,
-        options: Json | None = None,
-        **params: Any,
+        **arguments: Unpack[SetupArguments],
     ) -> None:
         """Configure the agent and start its conversation, or resume `session` from `db`.
 
         Args:
+            system_message: The model's standing instructions.
             model: A LiteLLM name or a `Model`. The default is `$STEPFRAME_MODEL`, else gpt-6-luna.
-            tools: Functions, methods and `Tool` instances.
-            before_call: A hook or a list of them, as are the next three. See the methods.
-            parallel_tools: Run all of a step's calls together.
-            max_steps: Requests in one `chat` call; `None` lifts the limit.
-            max_usd: A cap on the cost of the agent's whole life, checked before each request.
-            prices: `{"input": ..., "output": ...}` in USD per million tokens.
-            retries: Further tries of a failed request, before `fallback_models`.
-            repairs: How often an invalid structured answer is sent back.
-            timeout: Seconds that a request may go without progress.
-            citations: Tie spans of the answer to the tool results that support them.
-            prompt_caching: Place Anthropic's cache markers.
-            max_result_chars: How much of one result the model sees at once.
-            db: A SQLite path or a `postgresql://` URL that stores `session` as it goes.
-            options: LiteLLM parameters such as `api_key` or `temperature`, as are `params`.
-        """
-        from stepframe._history.history import History
-        from stepframe._history.rows import Row
-        from stepframe._loop.turn import Settings
-        from stepframe._runtime.conversation import Conversation
-        from stepframe._settings import checked_number, checked_routes
 
+        Keyword Args:
+            tools (list): Functions, methods and `Tool` instances.
+            before_call (BeforeCall): A hook or a list of hooks. See the method of this name.
+            after_call (AfterCall): A hook or a list of hooks. See the method of this name.
+            before_step (StepHook): A hook or a list of hooks. See the method of this name.
+            after_step (StepHook): A hook or a list of hooks. See the method of this name.
+            parallel_tools (bool): Run all of a step's calls together. The default is False.
+            max_steps (int | None): The most requests in one `chat` call. The default is 25.
+            max_usd (float | None): A cap on the agent's whole cost, checked before each request.
+            prices (dict): `{"input": ..., "output": ...}` in USD per million tokens.
+            retries (int): Further tries of a failed request. The default is 2.
+            repairs (int): How often an invalid answer is sent back. The default is 2.
+            timeout (float | None): Seconds that a request may go without progress.
+            fallback_models (list): Models to try in order once the retries are used up.
+            citations (bool): Tie spans of the answer to tool results. The default is False.
+            prompt_caching (bool): Place Anthropic's cache markers. The default is True.
+            max_result_chars (int): How much of a result the model sees. The default is 50,000.
+            db (str | Path): A SQLite path or a `postgresql://` URL that stores `session`.
+            session (str): The name of the conversation in `db`.
+            options (dict): LiteLLM's parameters, such as `api_key` or `temperature`. They can
+                also be given directly as keywords.
+        """
         if not isinstance(system_message, str | None):
             raise TypeError(f"system_message must be text, not {type(system_message).__name__}.")
-        if (db is None) != (session is None):
-            raise ValueError('db and session go together: setup(db="chats.db", session="name").')
-        chains = zip(HOOKS, (before_call, after_call, before_step, after_step), strict=True)
-        timeout = checked_number("timeout", timeout, 0.001, whole=False, none=True)
-        settings = Settings(
-            name=type(self).__name__,
-            options=checked_options({"timeout": timeout}, options, params),
-            tools=checked_tools(() if tools is None else tools),
-            hooks={kind: checked_hooks(kind, given) for kind, given in chains},
-            parallel_tools=parallel_tools,
-            max_steps=checked_number("max_steps", max_steps, 1, none=True),
-            retries=checked_number("retries", retries, 0),
-            repairs=checked_number("repairs", repairs, 0),
-            citations=citations,
-            prompt_caching=prompt_caching,
-            routes=checked_routes(model, prices, fallback_models),
-        )
-        rows = [Row("system", system_message)] if system_message else []
-        history = History(rows, checked_number("max_result_chars", max_result_chars, 1))
-        ledger = Ledger(max_usd=checked_number("max_usd", max_usd, 0, whole=False, none=True))
-        conversation = Conversation(settings, history, ledger)
+        settings = checked_settings(type(self).__name__, model, arguments)
+        rows = [Row("system", system_message, turn=0)] if system_message else []
+        state = State(History(rows, settings.max_result_chars), Ledger(max_usd=settings.max_usd))
+        conversation = Conversation(settings, state)
         if earlier := vars(self).get("_stepframe"):
             earlier.close()
-        if db is not None and session is not None:
+        if settings.db is not None and settings.session is not None:
+            from stepframe._storage.session import Session
             from stepframe._storage.store import Store
 
-            conversation.resume(Store(db, session))
+            conversation.keep_in(Session(Store(settings.db, settings.session), state))
         vars(self)["_stepframe"] = conversation
 
     def chat(
         self,
         user_message: Any = None,
         *,
-        tools: Tools = None,
         json_mode: JsonMode = False,
-        tool_choice: str | Json = "auto",
-        stop_words: Sequence[str] | None = None,
-        before_call: Hooks = None,
-        after_call: Hooks = None,
-        execute_tools: bool = True,
-        options: Json | None = None,
+        **arguments: Unpack[TurnArguments],
     ) -> Generator[Delta, None, None]:
         """Run one turn and yield its deltas. With no message, carry on an unfinished turn.
 
         Args:
             user_message: Text, a PIL image, a `Path` to an image, a DataFrame, or a list of these.
-            tools: Replace those of `setup` for this turn.
-            json_mode: A schema, a Pydantic class, or True for `structured_outputs()`.
-            tool_choice: "auto", "none", or "required" or a tool's name for the first step.
-            before_call: Hooks that run after the agent's own, as does `after_call`.
-            execute_tools: False ends the turn `paused`, with the calls in `pending`.
-            options: LiteLLM parameters for this turn.
-        """
-        from stepframe._runtime.start import start
+            json_mode: A schema, any type that Pydantic validates, or True for the schema that
+                `structured_outputs()` returns.
 
-        given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
-        run = start(self, "sync", True, user_message, *given, execute_tools, options)
-        return cast(Generator[Delta, None, None], run.deltas())
+        Keyword Args:
+            model (str | Model | dict): Another model for this turn, given as a fallback is.
+            tools (list): Tools to offer in this turn, in place of those of `setup`.
+            tool_choice (str): "auto", "none" or, for the first step, "required" or a tool's name.
+            stop_words (list): Strings at which the model stops writing.
+            before_call (BeforeCall): Hooks that run after the agent's own.
+            after_call (AfterCall): Hooks that run after the agent's own.
+            execute_tools (bool): False ends the turn `paused`, with the calls in `pending`.
+            options (dict): LiteLLM's parameters for this turn.
+        """
+        return _start(self, SyncDriver, user_message, json_mode, arguments, live=True).deltas()
 
     def achat(
         self,
         user_message: Any = None,
         *,
-        tools: Tools = None,
         json_mode: JsonMode = False,
-        tool_choice: str | Json = "auto",
-        stop_words: Sequence[str] | None = None,
-        before_call: Hooks = None,
-        after_call: Hooks = None,
-        execute_tools: bool = True,
-        options: Json | None = None,
+        **arguments: Unpack[TurnArguments],
     ) -> AsyncGenerator[Delta, None]:
         """`chat` for `async for`. Plain tools run in threads, so the event loop is not blocked."""
-        from stepframe._runtime.drivers import AsyncDeltas
-        from stepframe._runtime.start import start
+        return AsyncDeltas(_start(self, AsyncDriver, user_message, json_mode, arguments, live=True))
 
-        given = (tools, json_mode, tool_choice, stop_words, before_call, after_call)
-        run = start(self, "async", True, user_message, *given, execute_tools, options)
-        return cast(AsyncGenerator[Delta, None], AsyncDeltas(run))
+    @overload
+    def run(
+        self, user_message: Any = None, *, json_mode: type[T], **arguments: Unpack[TurnArguments]
+    ) -> Result[T]: ...
+    @overload
+    def run(
+        self,
+        user_message: Any = None,
+        *,
+        json_mode: JsonMode = False,
+        **arguments: Unpack[TurnArguments],
+    ) -> Result[Any]: ...
+    def run(
+        self,
+        user_message: Any = None,
+        *,
+        json_mode: JsonMode = False,
+        **arguments: Unpack[TurnArguments],
+    ) -> Result[Any]:
+        """Run one turn to its end, and return its `Result`. Takes the arguments of `chat`.
 
-    def run(self, user_message: Any = None, **arguments: Any) -> Result:
-        """Run one turn to its end. Takes the arguments of `chat`.
-
-        An answer that was cut off or refused is an `OutputError`.
+        Raises:
+            OutputError: The answer was cut off, refused, or stayed invalid.
         """
-        from stepframe._runtime.start import start
-
-        for delta in start(self, "sync", False, user_message, **arguments).deltas():
+        for delta in _start(self, SyncDriver, user_message, json_mode, arguments).deltas():
             last = delta
-        return cast(Result, last.value)
+        return cast(Result[Any], last.value)
 
-    async def arun(self, user_message: Any = None, **arguments: Any) -> Result:
+    @overload
+    async def arun(
+        self, user_message: Any = None, *, json_mode: type[T], **arguments: Unpack[TurnArguments]
+    ) -> Result[T]: ...
+    @overload
+    async def arun(
+        self,
+        user_message: Any = None,
+        *,
+        json_mode: JsonMode = False,
+        **arguments: Unpack[TurnArguments],
+    ) -> Result[Any]: ...
+    async def arun(
+        self,
+        user_message: Any = None,
+        *,
+        json_mode: JsonMode = False,
+        **arguments: Unpack[TurnArguments],
+    ) -> Result[Any]:
         """`run` for `await`."""
-        from stepframe._runtime.start import start
-
-        async for delta in start(self, "async", False, user_message, **arguments).deltas():
+        async for delta in _start(self, AsyncDriver, user_message, json_mode, arguments).deltas():
             last = delta
-        return cast(Result, last.value)
+        return cast(Result[Any], last.value)
 
-    def before_call(self, tool: ToolSpec, call: ToolCall) -> Any:
+    def before_call(self, tool: ToolSpec, call: ToolCall, /) -> Any:
         """Override to edit `call.arguments`, or to raise `CancelToolCall` or `PauseToolCall`."""
 
-    def after_call(self, tool: ToolSpec, call: ToolCall, result: ToolResult) -> Any:
+    def after_call(self, tool: ToolSpec, call: ToolCall, result: ToolResult, /) -> Any:
         """Override to replace `result.output`, or to read `result.exception`."""
 
-    def before_step(self, step: Step) -> Any:
-        """Override to edit `step.messages`, `step.tools` or `step.options` for one request."""
+    def before_step(self, step: Step, /) -> Any:
+        """Override to edit one request through `step`, or to refuse it with `step.stop(text)`."""
 
-    def after_step(self, step: Step) -> Any:
-        """Override to read `step.text`, and to call `step.again()` or `step.stop()`."""
+    def after_step(self, step: Step, /) -> Any:
+        """Override to read or assign `step.text`, and to call `retry`, `again` or `stop` on it."""
 
     def structured_outputs(self) -> Any:
         """Override to give `json_mode=True` its schema, from `structured_outputs_gen`."""
@@ -207,77 +217,109 @@ class Agent:
     @property
     def messages(self) -> pd.DataFrame:
         """The history. Edit it in place, or assign a DataFrame or OpenAI-style messages."""
-        return cast("pd.DataFrame", _of(self).frame())
+        from stepframe._history.dataframe import frame_of
+
+        frame = frame_of(conversation_of(self).state.history)
+        conversation_of(self).store_edits()
+        return frame
 
     @messages.setter
-    def messages(self, history: pd.DataFrame | Sequence[Any]) -> None:
-        _of(self).assign(history)
+    def messages(self, given: pd.DataFrame | Sequence[Any]) -> None:
+        history = conversation_of(self).state.history
+        rows, columns = _read_history(given, history)
+        with conversation_of(self).editing(inside_turn=True), history.lock:
+            history.view, history.columns = None, columns
+            history.adopt(rows)
 
     @property
     def usage(self) -> Usage:
         """Tokens and cost so far. Edits to the history do not change it."""
-        return _of(self).ledger.usage.copy()
+        return conversation_of(self).state.ledger.usage.copy()
 
     @property
     def max_usd(self) -> float | None:
         """The cap on this agent's cost. Raise it, and call `chat()`, to go on after the limit."""
-        return _of(self).ledger.max_usd
+        return conversation_of(self).state.ledger.max_usd
 
     @max_usd.setter
     def max_usd(self, usd: float | None) -> None:
-        from stepframe._settings import checked_number
-
-        _of(self).ledger.max_usd = checked_number("max_usd", usd, 0, whole=False, none=True)
+        conversation_of(self).state.ledger.max_usd = checked_cap(usd)
 
     @property
     def pending(self) -> list[ToolCall]:
-        """The calls that have not run yet, with the arguments that an approval would cover."""
-        return _of(self).pending()
+        """The calls that have not run yet, those of sub-agents included."""
+        return [call.tool_call() for call in pauses.open_calls(conversation_of(self).history)]
 
-    def approve(self, call: ToolCall | str) -> None:
-        """Allow one of `pending`, or the call with that id. `chat()` then runs it."""
-        _of(self).decide(call, None)
+    def approve(self, call: ToolCall | str, arguments: Mapping[str, Any] | None = None) -> None:
+        """Allow one of `pending`, or the call with that id. `chat()` then runs it.
+
+        Args:
+            call: One of `pending`, or its `tool_call_id`.
+            arguments: All the arguments to run it with, in place of the model's. If they are
+                invalid, that is a `ValueError` and the call still waits.
+        """
+        conversation = conversation_of(self)
+        with conversation.editing():
+            waiting = pauses.find_call(conversation.history, call)
+            if arguments is None:
+                return pauses.approve(waiting, call)
+            spec = waiting.spec(conversation.settings.tools, conversation.state.turn_settings)
+            pauses.approve_other(waiting, arguments, spec)
 
     def reject(self, call: ToolCall | str, why: str = "The user declined.") -> None:
         """Cancel one of `pending`, or the call with that id. `chat()` then tells the model why."""
-        _of(self).decide(call, str(why))
+        with conversation_of(self).editing():
+            pauses.reject(pauses.find_call(conversation_of(self).history, call), str(why))
+
+    def respond(self, call: ToolCall | str, result: Any) -> None:
+        """Give one of `pending` its result without running it. `chat()` then carries on."""
+        with conversation_of(self).editing():
+            pauses.respond(pauses.find_call(conversation_of(self).history, call), result)
 
     def execute_tool_calls(
-        self, *, before_call: Hooks = None, after_call: Hooks = None
+        self,
+        *,
+        before_call: BeforeCall | Sequence[BeforeCall] | None = None,
+        after_call: AfterCall | Sequence[AfterCall] | None = None,
     ) -> list[ToolResult]:
         """Run the `pending` calls, up to any that needs approval. `chat()` then carries on."""
-        from stepframe._runtime.start import start_by_hand
-
         results: list[ToolResult] = []
-        for _ in start_by_hand(self, "sync", results, before_call, after_call).deltas():
+        for _ in _start_by_hand(self, SyncDriver, results, before_call, after_call).deltas():
             pass
         return results
 
     async def aexecute_tool_calls(
-        self, *, before_call: Hooks = None, after_call: Hooks = None
+        self,
+        *,
+        before_call: BeforeCall | Sequence[BeforeCall] | None = None,
+        after_call: AfterCall | Sequence[AfterCall] | None = None,
     ) -> list[ToolResult]:
         """`execute_tool_calls` for `await`."""
-        from stepframe._runtime.start import start_by_hand
-
         results: list[ToolResult] = []
-        async for _ in start_by_hand(self, "async", results, before_call, after_call).deltas():
+        async for _ in _start_by_hand(self, AsyncDriver, results, before_call, after_call).deltas():
             pass
         return results
 
     def as_tool(self, name: str, description: str) -> ToolSpec:
         """This agent as a tool that takes one string. Each call starts a fresh conversation."""
-        from stepframe._runtime.start import hooks_of
-        from stepframe._runtime.sub_agent import sub_agent_tool
 
-        return sub_agent_tool(name, description, self, partial(_of, self), partial(hooks_of, self))
+        def current() -> SubAgent:
+            conversation = conversation_of(self)
+            if conversation.session:
+                raise ValueError(
+                    f"The sub-agent {name!r} cannot have a db of its own, because its conversation "
+                    "is stored with its caller's. Give db and session to the top agent only."
+                )
+            state = conversation.state
+            return SubAgent(conversation.settings, _hooks_of(self), state.history, state.ledger)
+
+        if "_stepframe" in vars(self):
+            current()
+        return sub_agent_tool(name, description, self, current)
 
     def to_openai(self) -> list[Json]:
         """The history as OpenAI-style messages, which can be assigned to `messages`."""
-        from stepframe._history.openai_messages import to_messages
-        from stepframe._models.messages import ValidMessages
-
-        history = _of(self).history
-        history.read_back()
+        history = conversation_of(self).history
         messages = ValidMessages(to_messages(history.rows, history.limit), Profile("")).messages
         return [{k: v for k, v in message.items() if k != "provider_data"} for message in messages]
 
@@ -285,27 +327,139 @@ class Agent:
         """Write the history, usage and open calls to a JSON Lines file, atomically."""
         from stepframe._storage.jsonl import write_file
 
-        conversation = _of(self)
-        conversation.history.read_back()
-        write_file(path, conversation.history.rows, conversation.state())
+        state = conversation_of(self).state
+        state.history.checked()
+        write_file(path, *state.dump())
 
     def load(self, path: Path) -> None:
         """Take up a conversation that `save` wrote. A damaged file changes nothing."""
         from stepframe._storage.jsonl import read_file
 
-        _of(self).load(*read_file(path))
+        saved = read_file(path)
+        with conversation_of(self).editing(close_turn=True):
+            conversation_of(self).state.restore(*saved)
+
+    def close(self) -> None:
+        """Close a turn that was left suspended, and store any edits. `with agent:` calls this.
+
+        The agent can still be used afterwards.
+        """
+        conversation_of(self).close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Agent.close(self)  # a subclass's own `close` may be a tool
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(Agent.close, self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An agent cannot be copied or pickled. To copy its conversation, build another agent "
+            "and assign other.messages = agent.messages, or use save(path) and load(path)."
+        )
 
     def _repr_html_(self) -> str:
         from stepframe.display._transcript import transcript_html
 
-        history = _of(self).history
-        history.read_back()
+        history = conversation_of(self).history
         return transcript_html(history.rows, self.usage, history.limit)
 
 
-def _of(agent: Agent) -> Conversation:
+def conversation_of(agent: Agent) -> Conversation:
     """The state has one attribute of its own, so that a subclass is free to use any other."""
     try:
-        return cast("Conversation", vars(agent)["_stepframe"])
+        return cast(Conversation, vars(agent)["_stepframe"])
     except KeyError:
         raise TypeError(f"Call self.setup(...) in {type(agent).__name__}.__init__ first.") from None
+
+
+def output_of(agent: Agent, json_mode: JsonMode) -> Output | None:
+    if json_mode is False or json_mode is None:
+        return None
+    return checked_output(agent.structured_outputs() if json_mode is True else json_mode)
+
+
+def _hooks_of(agent: Agent, *extra: dict[str, list[Hook]]) -> dict[str, list[Hook]]:
+    """The overridden method, then the hooks given to `setup`, then those given for the turn."""
+    chains, given = {}, (conversation_of(agent).settings.hooks, *extra)
+    for kind in HOOKS:
+        method = getattr(agent, kind)
+        own = None if getattr(method, "__func__", None) is getattr(Agent, kind) else method
+        chains[kind] = checked_hooks(kind, own) + [
+            h for hooks in given for h in hooks.get(kind, ())
+        ]
+    return chains
+
+
+def _new_turn(
+    agent: Agent, given: TurnSettings, resuming: bool, *hooks: dict[str, list[Hook]]
+) -> Turn:
+    conversation = conversation_of(agent)
+    settings, state, history = conversation.settings, conversation.state, conversation.history
+    if not resuming:
+        pauses.refuse_new_message(history)
+    turn_settings = settled(settings, state, given, resuming)
+    chains = _hooks_of(agent, turn_settings.hooks, *hooks)
+    return Turn(settings, turn_settings, chains, history, state.turn_ledger, perform)
+
+
+def _start(
+    agent: Agent,
+    driver: type[D],
+    message: Any,
+    json_mode: JsonMode,
+    arguments: TurnArguments,
+    live: bool = False,
+) -> D:
+    conversation = conversation_of(agent)
+    content = None if message is None else user_content(message)
+    given = checked_turn_settings(output_of(agent, json_mode), arguments)
+
+    def plan() -> tuple[Turn, Steps[list[Json]]]:
+        turn = _new_turn(agent, given, resuming=content is None)
+        turn.live, turn.execute = live, arguments.get("execute_tools", True)
+        return turn, begin_turn(conversation.state, turn, content)
+
+    return conversation.start(driver, plan)
+
+
+def _start_by_hand(
+    agent: Agent, driver: type[D], results: list[ToolResult], before: Any, after: Any
+) -> D:
+    state = conversation_of(agent).state
+    given = checked_turn_settings(None, {"before_call": before, "after_call": after})
+
+    def plan() -> tuple[Turn, Steps[list[Json]]]:
+        # These hooks add to the turn's own, unless they take the place of those that a load lost.
+        lost = state.turn_settings.lost.get("hooks", ())
+        found = {kind: chain for kind, chain in given.hooks.items() if kind in lost}
+        added = {kind: chain for kind, chain in given.hooks.items() if kind not in lost}
+        turn = _new_turn(agent, replace(given, hooks=found), True, added)
+        turn.reports = False
+        return turn, begin_turn(state, turn, None, run_by_hand(turn, results))
+
+    return conversation_of(agent).start(driver, plan)
+
+
+def _read_history(given: Any, history: History) -> tuple[list[Row], dict[Any, str]]:
+    """Checked copies of the rows that a user assigns, and their own columns."""
+    columns: dict[Any, str] = {}
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        rows = from_messages(list(given))
+    elif hasattr(given, "columns") and hasattr(given, "iloc"):
+        from stepframe._history.dataframe import own_columns, read_frame
+
+        columns = own_columns(given, history.columns)
+        rows = read_frame(given, columns, copy=True)
+    else:
+        raise TypeError("messages must be a DataFrame, or a list of OpenAI-style messages.")
+    check_renderable(rows, history.limit)
+    return rows, columns

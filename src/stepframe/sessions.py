@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from stepframe._history.saving import own_rows
 from stepframe._storage.database import Sql, Sqlite, database_at
 from stepframe._storage.store import busy, checked_name, read_sessions
 from stepframe._types.errors import HistoryError
@@ -40,16 +41,19 @@ class Sessions:
         """
         import pandas as pd
 
-        from stepframe._history.dataframe import _build
+        from stepframe._history.dataframe import build_frame
 
-        sessions = read_sessions(self._database)
+        stored = read_sessions(self._database)
+        sessions = {
+            name: (own_rows(rows, state), state) for name, (_, rows, state) in stored.items()
+        }
         own: dict[Any, str] = {}
-        for _, _, state in sessions.values():
+        for _, state in sessions.values():
             for column, dtype in state.get("columns", ()):
                 own[column] = dtype if own.get(column, dtype) == dtype else "object"
-        frame = _build([row for _, rows, _ in sessions.values() for row in rows], own)
+        frame = build_frame([row for rows, _ in sessions.values() for row in rows], own)
         frame = frame.rename(columns={"session": "own_session"})
-        names = [name for name, (_, rows, _) in sessions.items() for _ in rows]
+        names = [name for name, (rows, _) in sessions.items() for _ in rows]
         frame.insert(0, "session", pd.Series(names, dtype=object))
         return frame
 

@@ -7,12 +7,13 @@ hold a key or a user's text, so neither is ever copied whole.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stepframe._content.values import json_text
 from stepframe._history.openai_messages import text_of, to_messages
-from stepframe._loop import turn as turns
+from stepframe._loop import tracing as spans
+from stepframe._loop.turn import Turn
 from stepframe._types.json import Json
 
 try:
@@ -60,12 +61,12 @@ def enable(tracer_provider: trace.TracerProvider | None = None, content: bool = 
         raise TypeError("tracer_provider must be an OpenTelemetry TracerProvider, or None.")
     if not isinstance(content, bool):  # "false" from the environment would export everything
         raise TypeError(f"content must be True or False, not {content!r}.")
-    turns.tracer = _Span(trace.get_tracer("stepframe", tracer_provider=tracer_provider), content)
+    spans.root = _Span(trace.get_tracer("stepframe", tracer_provider=tracer_provider), content)
 
 
 def disable() -> None:
     """Stop tracing. A turn that has begun still finishes its spans."""
-    turns.tracer = None
+    spans.root = None
 
 
 @dataclass
@@ -111,11 +112,11 @@ class _Span:
             self.span.set_status(trace.StatusCode.ERROR)
         self.span.end()
 
-    def _begin_turn(self, turn: turns.Turn) -> None:
+    def _begin_turn(self, turn: Turn) -> None:
         self.session, self.limit = turn.session, turn.history.limit
         self.before = {key: used or 0 for key, used in turn.ledger.usage.items()}
         self._start("invoke_agent", turn.settings.name, {"agent.name": turn.settings.name})
-        asked = [row for row in turn.history.rows[-1:] if row.role == "user"]
+        asked = [replace(row, status="ok") for row in turn.history.rows[-1:] if row.role == "user"]
         self._reveal("input.messages", lambda: list(map(_message, to_messages(asked, self.limit))))
 
     def _begin_request(self, profile: Any, request: Json) -> None:

@@ -153,7 +153,8 @@ def test_editing_the_arguments_needs_a_new_approval(desk, via, approve_first):
         agent.approve("r1")
     agent.messages.at[1, "arguments"] = {"usd": 4000}
     if not approve_first:
-        agent.approve(REFUND)
+        with pytest.raises(HistoryError, match="not those that you approved"):
+            agent.approve(REFUND)
     assert via.run(agent).reason == "paused"
     assert desk.ran == [] and desk.later().pending[0].arguments == {"usd": 4000}
 

@@ -31,12 +31,12 @@ def test_each_type_has_its_keys_and_is_json(server, make, via):
     keys = {
         "text": {"delta", "content"},
         "reasoning": {"delta"},
-        "tool_call": {"id", "name", "arguments", "plan"},
+        "tool_call": {"id", "name", "arguments", "plan", "resumed"},
         "tool_progress": {"id", "name", "progress"},
         "tool_response": {"id", "name", "arguments", "response", "status"},
         "retry": {"reason"},
         "citation": {"start", "end", "text", "sources", "by"},
-        "done": {"reason", "text", "output", "usage"},
+        "done": {"reason", "text", "output", "usage", "pending"},
     }
     assert {delta["type"] for delta in deltas} == keys.keys()
     for delta in deltas:

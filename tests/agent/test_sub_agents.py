@@ -104,11 +104,10 @@ def test_a_subclass_keeps_its_state_tools_and_hooks(via):
     assert clerk.filed == ["memo"]
 
 
-def test_it_stays_out_of_the_agents_session(tmp_path, via):
-    place = {"db": tmp_path / "chats.db", "session": "ann"}
-    via.run(boss := boss_of(Agent(model=ScriptedModel("Found."), **place)), "Go")
-    assert results(boss) == [("ok", "Found.")]
-    assert Agent(model=ScriptedModel(), **place).messages.empty
+def test_it_cannot_have_a_store_of_its_own(tmp_path):
+    helper = Agent(model=ScriptedModel(), db=tmp_path / "chats.db", session="ann")
+    with pytest.raises(ValueError, match="db of its own"):
+        as_helper(helper)
 
 
 def test_cost_counts_through_two_levels_and_in_the_frame(server, make, via):
@@ -129,15 +128,23 @@ def test_the_callers_max_usd_stops_a_helper_that_runs_on(server, make, via):
     with pytest.raises(LimitExceeded, match="max_usd"):
         via.run(boss, "Go")
     assert len(server.requests) == 3 and boss.usage["usd"] == pytest.approx(3)
-    server.script(ANSWER)
+    assert boss.messages.usd.sum() == pytest.approx(3)
+    server.script(Reply("It is up.", usage=(1000, 1)), ANSWER)
     boss.max_usd = 10
-    assert via.run(boss).text == "Done."
+    assert via.run(boss).text == "Done." and results(boss) == [("ok", "It is up.")]
+    assert len(server.requests[3].results) == 2
+    assert (boss.messages.usd.sum(), boss.messages.tool_usd.sum()) == pytest.approx((5, 3))
 
 
 def test_the_helpers_own_max_usd_covers_all_its_calls(server, make, via):
     server.script(ANSWER)
-    via.run(boss := boss_of(make("direct", prices=PRICES, max_usd=0.5), ask(), ask()), "Go")
-    assert [status for status, _ in results(boss)] == ["ok", "error"]
+    boss = boss_of(helper := make("direct", prices=PRICES, max_usd=0.5), ask(), ask())
+    with pytest.raises(LimitExceeded, match="max_usd=0.5"):
+        via.run(boss, "Go")
+    server.script(ANSWER)
+    helper.max_usd = 5
+    assert via.run(boss).text == "Done."
+    assert results(boss) == [("ok", "Done.")] * 2
 
 
 def test_a_helper_of_unknown_price_cannot_spend_under_a_cap(via):
@@ -152,7 +159,7 @@ def test_a_helper_of_unknown_price_cannot_spend_under_a_cap(via):
     [
         (Reply("Half an ans", finish="length"), "cut off"),
         (Reply(refusal="No."), "refusal"),
-        (Fail(401, "Who are you?"), "AuthError"),
+        (Fail(400, "What is this?"), "What is this?"),
         (PING, "max_steps"),
     ],
 )
@@ -162,16 +169,6 @@ def test_a_helper_that_fails_is_an_error_result(reply, cause, server, make, via)
     assert via.run(boss, "Go").text == "Done."
     [(status, text)] = results(boss)
     assert status == "error" and cause in text
-
-
-def test_a_needed_approval_is_an_error_result_and_nothing_runs(via):
-    paid = []
-    pay = tool(name="pay", needs_approval=True)(lambda: paid.append(1))
-    helper = Agent(model=ScriptedModel(ToolCall("pay")), tools=[pay])
-    assert via.run(boss := boss_of(helper), "Go").reason == "stop"
-    [(status, text)] = results(boss)
-    assert status == "error" and "approval" in text
-    assert not paid and not boss.pending and not helper.pending
 
 
 def test_a_blank_message_is_an_error_result(via):

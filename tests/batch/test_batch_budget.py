@@ -16,7 +16,7 @@ def test_similar_rows_overshoot_by_less_than_one_and_every_answer_is_kept(via, c
     clerk = Clerk(usd=price.get, steps=3, pause=lambda text: asyncio.sleep(price[text] / 1e5))
     with pytest.warns(UserWarning, match=f"of 600 rows were skipped.*max_usd={cap}") as caught:
         results = batch(via, clerk.agent, rows, concurrency=concurrency, max_usd=cap)
-    assert caught[0].filename.endswith(("test_batch.py", "events.py"))
+    assert caught[0].filename.endswith(("batches.py", "events.py"))
     assert cap <= clerk.billed < cap + 3 * 130
     assert results.usd[results.status == "ok"].sum() == clerk.billed
     assert set(results.status) == {"ok", "skipped"}

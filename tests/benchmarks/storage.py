@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from stepframe import Agent, ToolCall, tool
-from stepframe._runtime.conversation import Conversation
+from stepframe._storage.session import Session
 from stepframe.sessions import Sessions
 from stepframe.testing import ScriptedModel
 
@@ -45,7 +45,7 @@ def time_file(label, agent, path):
 
 def time_store(label, db, count):
     """A step's cost is its three writes, timed alone, since building a request grows with it."""
-    session, seconds, write = f"benchmark-{os.urandom(4).hex()}", [], Conversation._write
+    session, seconds, write = f"benchmark-{os.urandom(4).hex()}", [], Session.write
 
     def timed(*args):
         began = time.perf_counter()
@@ -54,9 +54,9 @@ def time_store(label, db, count):
         return refused
 
     agent = with_rows(count, "seen", STEPS, db=db, session=session)
-    Conversation._write = timed
+    Session.write = timed
     agent.run("Look.")
-    Conversation._write = write
+    Session.write = write
     step = statistics.median(sum(seconds[at : at + 3]) for at in range(1, 3 * STEPS, 3))
     resume = ms(lambda: Agent(model=ScriptedModel(), db=db, session=session))
     print(f"{label}, {count:,} rows: {step * 1000:.1f} ms a step, resume {resume}")

@@ -54,7 +54,7 @@ def test_the_columns(agent):
     assert type(frame) is pd.DataFrame
     assert list(frame.columns[:4]) == FOUR
     further = "tool turn step status model prompt_tokens completion_tokens usd seconds"
-    assert list(frame.columns[4:]) == [*further.split(), "citations", "provider_data"]
+    assert list(frame.columns[4:]) == [*further.split(), "citations", "provider_data", "tool_usd"]
     assert frame[FOUR].values.tolist() == [
         ["system", "Be brief.", None, None],
         ["user", "Where is it warm?", None, None],

@@ -1,25 +1,24 @@
 import ast
+import graphlib
 import importlib
 import inspect
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
+from support.agents import ROOT
 
 import stepframe
+from stepframe._settings import ModelParameters, SetupArguments, TurnArguments
 
 PACKAGE = Path(stepframe.__file__).parent
 MODULES = ("schema", "testing", "context", "sessions", "mcp", "tracing", "display")
-LAYERS = [
-    {"_values", "schema"},
-    {"_logic"},
-    {"_loop"},
-    {"_edges"},
-    {"_agent", "_arguments", "_turns"},
-]
-IO = {"asyncio", "threading", "socket", "sqlite3", "litellm", "urllib3", "aiohttp"}
+LOGIC = {"_types", "schema", "_schemas", "_content", "_citations", "_history", "_tools", "_loop"}
+TRANSPORT = ("litellm", "http", "openai_compatible")  # the parts of _models that do I/O
+IO = {"asyncio", "socket", "sqlite3", "psycopg", "litellm", "urllib3", "aiohttp", "subprocess"}
 HEAVY = {
     "pandas",
     "numpy",
@@ -34,16 +33,32 @@ HEAVY = {
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    """All that the file imports when it runs, inside functions too."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            node.body = []
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"
-            yield node.module
+            named = [f"{node.module}.{alias.name}" for alias in node.names]
+            yield from (name if name in SOURCES else node.module for name in named)
 
 
-def layer_of(name):
-    return next((at for at, names in enumerate(LAYERS) if name in names), len(LAYERS))
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+def is_logic(module):
+    _, folder, inner, *_ = [*module.split("."), "", ""]
+    return folder in LOGIC or (folder == "_models" and inner not in TRANSPORT)
+
+
+SOURCES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
 
 
 def public_names():
@@ -51,16 +66,29 @@ def public_names():
         yield from ((name, getattr(module, name)) for name in module.__all__)
 
 
-def test_imports_point_only_upward():
-    for path in PACKAGE.rglob("*.py"):
-        parts = path.relative_to(PACKAGE).with_suffix("").parts
-        layer = layer_of(parts[0])
-        for name in imports(path):
-            top, _, rest = name.partition(".")
-            if top == "stepframe":
-                assert layer_of(rest.partition(".")[0]) <= layer, f"{path} imports {name}"
-            assert layer > 2 or top not in IO, f"{path} imports {name}"
-            assert top != "litellm" or "via_litellm" in parts, f"{path} imports {name}"
+def test_the_loop_and_its_logic_do_no_io():
+    for module in filter(is_logic, SOURCES):
+        for name in imports(SOURCES[module]):
+            assert name.partition(".")[0] not in IO, f"{module} imports {name}"
+            assert name not in SOURCES or is_logic(name), f"{module} imports {name}"
+
+
+def test_only_one_package_knows_litellm():
+    users = {
+        m for m, path in SOURCES.items() for name in imports(path) if name.startswith("litellm")
+    }
+    assert users and all(module.startswith("stepframe._models.litellm.") for module in users)
+
+
+def test_no_modules_import_each_other():
+    graph = {module: set(imports(path)) & SOURCES.keys() for module, path in SOURCES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
+
+
+def test_no_test_imports_another():
+    for path in (ROOT / "tests").rglob("*.py"):
+        names = [name.rpartition(".")[2] for name in imports(path)]
+        assert not [name for name in names if name.startswith(("test_", "conftest"))], path
 
 
 def test_importing_loads_nothing_heavy():
@@ -81,8 +109,12 @@ def members():
                     yield member, inner
 
 
+def is_defined(value):
+    return typing.get_origin(value) is None  # an alias of a type has no docstring of its own
+
+
 def test_every_public_name_has_a_docstring():
-    assert [name for name, value in members() if name != "Delta" and not value.__doc__] == []
+    assert [name for name, value in members() if is_defined(value) and not value.__doc__] == []
 
 
 @pytest.mark.parametrize("kind", ["names", "arguments"])
@@ -93,5 +125,7 @@ def test_the_manual_covers_the_public_api(kind):
     if kind == "arguments":
         functions = (stepframe.Agent.setup, stepframe.Agent.chat, stepframe.run_batch)
         names = [name for function in functions for name in inspect.signature(function).parameters]
+        names += SetupArguments.__annotations__.keys() - ModelParameters.__annotations__.keys()
+        names += TurnArguments.__annotations__
     assert [name for name in names if not name.startswith("_") and name not in words] == []
     assert len(manual.split()) <= 6000

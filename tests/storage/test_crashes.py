@@ -4,6 +4,7 @@ STEPFRAME_KILLS=200 sets the number of kills, and also waits out a dead worker's
 """
 
 import itertools
+import json
 import os
 import random
 import re
@@ -73,7 +74,8 @@ def test_kill_9_at_random_points(db, server, log, make):
         assert all(calls[line] == ("ok", f"wrote {line}") for line in finished)
         for delta in deltas:
             if delta["type"] == "tool_response":
-                assert delta["response"].removeprefix("wrote ") in finished
+                line = json.loads(delta["arguments"])["line"]
+                assert calls[line] == (delta["status"], delta["response"])
         in_store = set(Sessions(db).frame().arguments.dropna().str.get("line"))
         assert set(before) <= in_store
         assert all(line in finished for line, (status, _) in before.items() if status == "ok")

@@ -210,7 +210,7 @@ def test_a_file_is_private_json_lines_with_no_key(make, server, path):
     agent.run("Hi.", options={"extra_headers": {"X-Key": "sk-turn"}, "temperature": 0.5})
     agent.save(path)
     header, *rows = map(json.loads, path.read_text().splitlines())
-    assert (header["stepframe"], header["state"]["turn"]["options"]) == (1, {"temperature": 0.5})
+    assert (header["stepframe"], header["state"]["turn"]["options"]) == (2, {"temperature": 0.5})
     assert [(row["role"], row["content"]) for row in rows] == [
         ("user", "Hi."),
         ("assistant", "Hello."),
@@ -269,7 +269,7 @@ DAMAGE = {
     "empty": (lambda data: b"", "line 1, is not the header"),
     "UTF-16": (lambda data: data.decode().encode("utf-16"), "line 1, .* must be UTF-8"),
     "messages": (lambda data: b'[{"role": "user"}]', "line 1, .* assign them"),
-    "newer": (replacing(b'"stepframe":1', b'"stepframe":2,"x":{"$":"?"}'), "line 1, .* Upgrade"),
+    "newer": (replacing(b'"stepframe":2', b'"stepframe":3,"x":{"$":"?"}'), "line 1, .* Upgrade"),
     "no count": (replacing(b'"rows"', b'"wors"'), "line 1, is damaged"),
     "state": (replacing(b'"usage"', b'"usgae"'), "line 1, is damaged"),
     "open call": (

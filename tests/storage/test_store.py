@@ -393,8 +393,8 @@ def test_a_newer_or_damaged_store_is_an_error(db):
     with pytest.raises(HistoryError, match="Row 1 of the session 'ticket' is damaged"):
         opened(db)
     Sessions(db).delete("ticket")
-    query(db, "UPDATE stepframe_format SET version = 2")
-    with pytest.raises(HistoryError, match="version 2.*Upgrade"):
+    query(db, "UPDATE stepframe_format SET version = 3")
+    with pytest.raises(HistoryError, match="version 3.*Upgrade"):
         opened(db)
 
 

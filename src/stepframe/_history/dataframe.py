@@ -22,15 +22,15 @@ from stepframe._types.errors import HistoryError
 
 _NUMBERS = {
     **dict.fromkeys(("turn", "step", "prompt_tokens", "completion_tokens"), "Int64"),
-    **dict.fromkeys(("usd", "seconds"), "float64"),
+    **dict.fromkeys(("usd", "seconds", "tool_usd"), "float64"),
 }
 
 
 class FrameView:
     def __init__(self, history: History) -> None:
         self._history = weakref.proxy(history)
-        self._base = _build([], {})  # the frame as we last wrote or read it
-        self._shown: list[Row] = []  # the rows in it
+        self._base = build_frame([], {})  # the frame as we last wrote or read it
+        self._in_frame: list[Row] = []  # the rows in it
         self._handed: pd.DataFrame | None = None
         self._held: Any = lambda: None
         self._broken = False
@@ -54,16 +54,17 @@ class FrameView:
         history, self._broken, self._handed = self._history, True, frame
         edited = _edited_positions(frame, self._base)
         if edited is None or edited:
-            rows = history.rows[: len(self._shown)]
+            rows = history._rows[: len(self._in_frame)]
+            own = own_columns(frame, history.columns)
             if edited is None or len(rows) != len(frame):
-                rows = self._reusing(read_frame(frame))
+                rows = self._reusing(read_frame(frame, own))
             else:
-                for at, row in zip(edited, read_frame(frame.iloc[edited]), strict=True):
+                for at, row in zip(edited, read_frame(frame.iloc[edited], own), strict=True):
                     rows[at] = row
             check_renderable(rows, history.limit)
-            history.adopt(rows + history.rows[len(self._shown) :])
-            history.columns = own_columns(frame)
-            self._base, self._shown = frame.copy(), []
+            history.adopt(rows + history._rows[len(self._in_frame) :])
+            history.columns = own
+            self._base, self._in_frame = frame.copy(), []
         self._find_edits_inside_cells()
         self._broken = False
         self.refresh()
@@ -86,24 +87,24 @@ class FrameView:
 
     def _update_base(self) -> bool:
         history, base = self._history, self._base
-        start = min(history.unseen, len(self._shown))
-        if start == len(history.rows) == len(base):
+        start = min(history.unseen, len(self._in_frame))
+        if start == len(history._rows) == len(base):
             return False
-        rows = history.rows[start:]
+        rows = history._rows[start:]
         check_renderable(rows, history.limit)  # so that an edit inside a cell shows as a change
-        new = _build(rows, history.columns)
+        new = build_frame(rows, history.columns)
         if start:
             new = pd.concat([base.iloc[:start], new], ignore_index=True)
         if not base.index.equals(pd.RangeIndex(len(base))) and len(new) >= len(base):
             first = int(base.index.max()) + 1 if base.index.dtype.kind == "i" else len(base)
             new.index = base.index.append(pd.RangeIndex(first, first + len(new) - len(base)))
-        self._base, history.unseen = new, len(history.rows)
-        self._shown[start:] = rows
+        self._base, history.unseen = new, len(history._rows)
+        self._in_frame[start:] = rows
         return True
 
     def _find_edits_inside_cells(self) -> None:
         history = self._history
-        for at, row in enumerate(history.rows):
+        for at, row in enumerate(history._rows):
             if row.cache is not None:
                 again = replace(row)
                 check_renderable([again], history.limit)
@@ -113,11 +114,17 @@ class FrameView:
 
     def _reusing(self, rows: list[Row]) -> list[Row]:
         """Rows that only moved keep what was worked out for them."""
-        known = {_identity(row): row for row in self._shown if row.cache}
+        known = {_identity(row): row for row in self._in_frame if row.cache}
         for row in rows:
             if old := known.get(_identity(row)):
                 row.cache = old.cache
         return rows
+
+
+def frame_of(history: History) -> pd.DataFrame:
+    with history.lock:
+        history.view = history.view or FrameView(history)
+        return history.view.get()
 
 
 def _identity(row: Row) -> tuple[int, ...]:
@@ -142,7 +149,7 @@ def _edited_positions(frame: pd.DataFrame, base: pd.DataFrame) -> list[int] | No
     return [int(at) for at in np.flatnonzero(edited)]
 
 
-def _build(rows: list[Row], own: dict[Any, str]) -> pd.DataFrame:
+def build_frame(rows: list[Row], own: dict[Any, str]) -> pd.DataFrame:
     def column(cells: list[Any], dtype: str | None) -> Any:
         objects = pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)
         if dtype in (None, "object"):
@@ -162,11 +169,18 @@ def _build(rows: list[Row], own: dict[Any, str]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def own_columns(frame: pd.DataFrame) -> dict[Any, str]:
-    return {name: str(dtype) for name, dtype in frame.dtypes.items() if name not in COLUMNS}
+def own_columns(frame: pd.DataFrame, known: dict[Any, str]) -> dict[Any, str]:
+    """The user's columns. One that they had before `tool_usd` was ours stays theirs."""
+    dtypes = {name: str(dtype) for name, dtype in frame.dtypes.items()}
+    cells = np.ravel(frame["tool_usd"]) if "tool_usd" in dtypes else ()
+    is_ours = "tool_usd" not in known and all(
+        isinstance(x, float) or pd.isna(x) is True for x in cells
+    )
+    ours = [name for name in COLUMNS if name != "tool_usd" or is_ours]
+    return {name: dtype for name, dtype in dtypes.items() if name not in ours}
 
 
-def read_frame(frame: pd.DataFrame, copy: bool = False) -> list[Row]:
+def read_frame(frame: pd.DataFrame, own: dict[Any, str], copy: bool = False) -> list[Row]:
     if missing := [name for name in COLUMNS[:4] if name not in frame.columns]:
         raise HistoryError(f"The history has no column {missing[0]!r}. It needs {COLUMNS[:4]}.")
     if not frame.columns.is_unique:
@@ -177,7 +191,7 @@ def read_frame(frame: pd.DataFrame, copy: bool = False) -> list[Row]:
         cells = [
             None if gap else cell for cell, gap in zip(series.tolist(), series.isna(), strict=True)
         ]
-        if name in _NUMBERS:
+        if name in _NUMBERS and name not in own:
             try:
                 kind = int if _NUMBERS[name] == "Int64" else float
                 cells = [None if cell is None else kind(cell) for cell in cells]
@@ -189,6 +203,6 @@ def read_frame(frame: pd.DataFrame, copy: bool = False) -> list[Row]:
     rows = []
     for label, values in zip(frame.index, zip(*columns.values(), strict=True), strict=True):
         cells_by_name = dict(zip(columns, values, strict=True))
-        ours: Any = {name: cells_by_name.pop(name) for name in COLUMNS if name in cells_by_name}
+        ours: Any = {name: cells_by_name.pop(name) for name in columns if name not in own}
         rows.append(checked_row({**ours, "extra": cells_by_name or None}, f"Row {label!r}"))
     return rows

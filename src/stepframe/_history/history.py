@@ -4,74 +4,81 @@ Rules:
 - Only a model's reply opens a call, and `open` is kept apart from the rows. So no edit of the
   rows can make a call run, or run again.
 - A call leaves `open`, and its row says `interrupted`, before its tool starts. Whatever stops
-  the process then, the history is true.
+  the process then, the history is true. A sub-agent's call stays open, since each of its own
+  calls follows this rule.
 - Nobody keeps a row's position across a delta, since the user may edit the frame at any of them.
+  `rows` and `open` take those edits in whenever they are read.
 """
 
 from __future__ import annotations
 
-import os
-from _thread import RLock
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+from stepframe._history.calls import ClosedCall, OpenCall
 from stepframe._history.rows import MAY_HAVE_RUN, OPEN, Row
 from stepframe._types.errors import HistoryError
-from stepframe._types.json import Json, parse
+from stepframe._types.json import Json
 from stepframe._types.results import Status
 from stepframe._types.usage import Usage
 
-
-@dataclass
-class OpenCall:
-    """A call that the model asked for and that has not started."""
-
-    raw: str  # the arguments as the model wrote them
-    schema: Json | None  # as it was sent for that step
-    problem: str | None = None  # why it cannot run at all
-    plan: str = ""
-    shown: str | None = None  # the arguments, after the hooks, that wait for a decision
-    approved: str | None = None
-    key: str = field(default_factory=lambda: os.urandom(16).hex())  # ids repeat; this does not
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.shown is not None and self.approved is None
-
-
-class View(Protocol):
-    def read_back(self) -> None: ...
-    def refresh(self) -> None: ...
+if TYPE_CHECKING:
+    from stepframe._history.dataframe import FrameView
 
 
 class History:
-    def __init__(self, rows: list[Row], limit: int) -> None:
-        self.rows = rows
+    def __init__(self, rows: list[Row], limit: int, started: set[str] | None = None) -> None:
+        self._rows = rows
+        self._open: dict[str, OpenCall] = {}
         self.limit = limit  # max_result_chars
-        self.open: dict[str, OpenCall] = {}
+        self.unreported: dict[str, ClosedCall] = {}
         self.ids: set[str] = set()  # every call id seen, so that none is used twice
-        self.started: set[str] = set()  # keys, so that loading an older file reruns nothing
+        # The keys of calls that began here, so that loading an older file reruns nothing.
+        self.started: set[str] = set() if started is None else started
         self.ended: bool | None = None  # set where the last row alone would mislead
         self.notes: Json = {}  # what hooks keep with the conversation
         self.columns: dict[Any, str] = {}  # the user's own columns and their dtypes
+        self.named_tables: dict[str, Any] = {}  # given from outside, and not saved
         self.unbilled: Usage | None = None  # a hook's own requests, until a row carries their cost
-        self.view: View | None = None
-        self.lock = RLock()  # the frame may be read on one thread while a turn runs on another
+        self.view: FrameView | None = None
+        self.lock = threading.RLock()  # the frame may be read while another thread runs a turn
         self.edited = False  # by the user, since the store last saw it
-        self.unseen = self.unsaved = 0  # the first row that the frame, or the store, may lack
+        self.unseen = 0  # the first row that the frame may lack
 
-    def read_back(self) -> None:
+    # Reading
+
+    @property
+    def rows(self) -> list[Row]:
+        self._take_edits()
+        return self._rows
+
+    @property
+    def open(self) -> dict[str, OpenCall]:
+        self._take_edits()
+        return self._open
+
+    def checked(self) -> History:
+        """Itself, or a `HistoryError` if the user's frame has an edit that cannot be taken in."""
         if self.view:
             with self.lock:
                 self.view.read_back()
+        return self
+
+    def _take_edits(self) -> None:
+        if self.view:
+            with suppress(HistoryError):  # it must not cost a result; the next request reports it
+                self.checked()
 
     @property
     def unfinished(self) -> bool:
-        last = next((row for row in reversed(self.rows) if row.role != "system"), None)
-        if self.open or last is None:
-            return bool(self.open)
+        if self.open or self.unsent():
+            return True
+        last = next((row for row in reversed(self._rows) if row.role != "system"), None)
+        if last is None:
+            return False
         if self.ended is not None:
             return not self.ended
         return last.role != "assistant" or last.status != "ok"
@@ -79,131 +86,174 @@ class History:
     @property
     def position(self) -> tuple[int, int]:
         """The latest turn, and its latest step."""
-        turn = next((row.turn for row in reversed(self.rows) if row.turn is not None), 0)
-        for row in reversed(self.rows):
+        turn = next((row.turn for row in reversed(self._rows) if row.turn is not None), 0)
+        for row in reversed(self._rows):
             if row.turn is not None and (row.turn != turn or row.step):
                 return turn, (row.step or 0) if row.turn == turn else 0
         return turn, 0
 
+    def unsent(self) -> list[Row]:
+        """The last message if `before_step` has not let it through, and what the hook answered."""
+        for at in range(len(self._rows) - 1, -1, -1):
+            row = self._rows[at]
+            if row.role != "assistant" or row.model is not None:
+                return self._rows[at:] if (row.role, row.status) == ("user", "pending") else []
+        return []
+
     def find(self, call_id: str) -> int | None:
-        backwards = range(len(self.rows) - 1, -1, -1)
-        return next((at for at in backwards if self.rows[at].call_id == call_id), None)
+        backwards = range(len(self._rows) - 1, -1, -1)
+        return next((at for at in backwards if self._rows[at].call_id == call_id), None)
 
     def row(self, call_id: str) -> Row | None:
         at = self.find(call_id)
-        return None if at is None else self.rows[at]
+        return None if at is None else self._rows[at]
+
+    def open_rows(self) -> list[tuple[Row, OpenCall]]:
+        return [(row, call) for name, call in self.open.items() if (row := self.row(name))]
+
+    # Writing
 
     def append(self, *rows: Row, calls: dict[str, OpenCall] | None = None) -> None:
         with self._editing():
-            self._touch(len(self.rows))
-            self.rows.extend(rows)
-            self.open.update(calls or {})
+            self._touch(len(self._rows))
+            self._rows.extend(rows)
+            self._open.update(calls or {})
             self.ended = None
+
+    def insert(self, row: Row, before: Row) -> None:
+        with self._editing():
+            if (at := self._locate(before)) is not None:
+                self._rows.insert(at, row)
+                self._touch(at)
+
+    def update(self, row: Row, **cells: Any) -> Row:
+        """Change these cells of the row as it now stands, unless the user has dropped it."""
+        with self._editing():
+            if (at := self._locate(row)) is None:
+                return replace(row, **cells)
+            self.put(at, replace(self._rows[at], **cells))
+            return self._rows[at]
 
     def swap(self, old: Row, new: Row) -> None:
         """Put `new` in the place of `old`, unless the user has dropped that row."""
         with self._editing():
-            for at in range(len(self.rows) - 1, -1, -1):
-                row = self.rows[at]
-                if row is old or (old.call_id and row.call_id == old.call_id):
-                    new.extra = row.extra
-                    return self.put(at, new)
+            if (at := self._locate(old)) is not None:
+                new.extra = self._rows[at].extra
+                self.put(at, new)
 
     def put(self, position: int, row: Row) -> None:
-        self.rows[position] = row
+        self._rows[position] = row
         self._touch(position)
 
     def mark(self, call_id: str, status: Status, response: Any = None, **cells: Any) -> Row:
-        """Give an open call a new status. Any but `pending` and `needs_approval` closes it."""
-        old = self.row(call_id)
-        assert old is not None
-        new = replace(old, status=status, response=response, **cells)
-        self.swap(old, new)
-        if status not in OPEN:
-            self.open.pop(call_id, None)
-        return new
+        """Give an open call a new status. Any that is not in `OPEN` closes it."""
+        with self.lock:
+            old, call = self.row(call_id), self._open[call_id]
+            assert old is not None
+            costs = call.sub_agent.costs() if call.sub_agent else {}
+            row = self.update(old, status=status, response=response, **cells, **costs)
+            if status not in OPEN:
+                arguments = call.arguments_text(row)
+                self.unreported[call_id] = ClosedCall(call.announced, arguments=arguments)
+                self._open.pop(call_id, None)
+            return row
 
     def reopen(self, calls: list[tuple[Row, OpenCall]]) -> None:
         """Undo the marking of calls that then did not start."""
-        for row, _ in calls:
-            self.swap(row, row)
-        self.open = {row.call_id: call for row, call in calls if self.row(row.call_id)} | self.open
+        with self.lock:
+            for row, _ in calls:
+                self.swap(row, row)
+                self.unreported.pop(row.call_id, None)
+            reopened = {row.call_id: call for row, call in calls if self.row(row.call_id)}
+            self._open = reopened | self._open
+
+    def cancel(self, call_id: str, why: str) -> None:
+        """Close a call with no result. What its sub-agent has done is never hidden."""
+        if sub_agent := self._open[call_id].sub_agent:
+            report = sub_agent.report() or "The agent had not yet run any call."
+            self.mark(call_id, "interrupted", f"{why}\n{report}")
+        else:
+            self.mark(call_id, "cancelled", why)
 
     def cancel_open(self, why: str) -> None:
-        for call_id in list(self.open):
-            self.mark(call_id, "cancelled", f"Cancelled: {why}")
+        for call_id, call in list(self.open.items()):
+            self.cancel(call_id, f"Cancelled: {why}")
+            if not call.announced:
+                del self.unreported[call_id]
 
-    def adopt(self, rows: list[Row]) -> None:
-        """Take rows that a user edited, keeping open only the calls that already were."""
-        if _ending(rows) != _ending(self.rows):
+    def adopt(self, rows: list[Row], calls: dict[str, OpenCall] | None = None) -> None:
+        """Take rows that a user edited, keeping open only the calls that already were.
+
+        With `calls`, the rows were saved, and those are the open ones.
+        """
+        if calls is not None:
+            self._rows, self._open = [], calls
+        if _ending(rows) != _ending(self._rows):
             self.ended = None
-        closed = {row.call_id: row for row in self.rows if row.status not in OPEN}
+        closed = {row.call_id: row for row in self._rows if row.status not in OPEN}
         finished = {row.call_id for row in rows if row.status not in OPEN}
         still_open: dict[str, OpenCall] = {}
         for at in range(len(rows) - 1, -1, -1):
             row, call_id = rows[at], rows[at].call_id
             if row.role != "tool" or row.status not in OPEN:
                 continue
-            if call_id in self.open and call_id not in still_open and call_id not in finished:
-                call = still_open[call_id] = self.open[call_id]
-                status: Status = "needs_approval" if call.is_waiting else "pending"
-                rows[at] = row if row.status == status else replace(row, status=status)
+            if call_id in self._open and call_id not in still_open and call_id not in finished:
+                call = still_open[call_id] = self._open[call_id]
+                rows[at] = row if row.status == call.status else replace(row, status=call.status)
             elif known := closed.get(call_id):
                 rows[at] = replace(known, extra=row.extra)
             else:
                 rows[at] = replace(row, status="interrupted", response=MAY_HAVE_RUN)
-        self.open = dict(reversed(still_open.items()))
+        for at, row in enumerate(rows):
+            if row.role != "system":
+                break
+            rows[at] = row if row.turn is not None else replace(row, turn=0)
+        for call_id, call in self._open.items():
+            if call.announced and call_id not in still_open:
+                self.unreported[call_id] = ClosedCall(announced=True)
+        self._open = dict(reversed(still_open.items()))
         self.ids.update(row.call_id for row in rows)
-        self.rows, self.edited = rows, True
+        self._rows, self.edited = rows, True
         self._touch(0)
-
-    def restore(self, rows: list[Row], state: Json) -> None:
-        """Become what `state()` described."""
-        calls = {call_id: OpenCall(**call) for call_id, call in state["open"].items()}
-        if not all(isinstance(parse(call.shown or "{}"), dict) for call in calls.values()):
-            raise ValueError("a call's arguments are not an object")
-        self.open = {
-            call_id: call for call_id, call in calls.items() if call.key not in self.started
-        }
-        self.rows = []
-        self.adopt(rows)
-        self.ended, self.notes = state["ended"], state["notes"]
-        self.columns = dict(state["columns"])
-
-    def state(self) -> Json:
-        """Everything but the rows, as JSON values."""
-        return {
-            "open": {call_id: dict(vars(call)) for call_id, call in self.open.items()},
-            "ended": self.ended,
-            "notes": self.notes,
-            "columns": [[name, dtype] for name, dtype in self.columns.items()],
-        }
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back the message which is about to be added."""
-        positions = [at for call_id in self.open if (at := self.find(call_id)) is not None]
-        start = min(positions, default=len(self.rows))
-        tail, calls, ended = self.rows[start:], dict(self.open), self.ended
+        positions = [at for call_id in self._open if (at := self.find(call_id)) is not None]
+        start = min(positions, default=len(self._rows) - len(self.unsent()))
+        tail, ended = self._rows[start:], self.ended
+        calls, unreported = dict(self._open), dict(self.unreported)
 
         def undo() -> None:
             with self._editing():
-                self.rows[start:], self.open, self.ended = tail, calls, ended
+                self._rows[start:], self.ended = tail, ended
+                self._open, self.unreported = calls, unreported
                 self._touch(start)
 
         return undo
 
+    def _locate(self, wanted: Row) -> int | None:
+        """An edit of the frame makes a new row, which is known by its id or its place."""
+        place = wanted.role, wanted.turn, wanted.step, wanted.call_id
+        for at in range(len(self._rows) - 1, -1, -1):
+            row = self._rows[at]
+            if row is wanted or (wanted.call_id and row.call_id == wanted.call_id):
+                return at
+        for at in range(len(self._rows) - 1, -1, -1):
+            row = self._rows[at]
+            if (row.role, row.turn, row.step, row.call_id) == place:
+                return at
+        return None
+
     @contextmanager
     def _editing(self) -> Iterator[None]:
         with self.lock:
-            # A broken edit of the frame must not cost a result. The next request reports it.
-            with suppress(HistoryError):
-                self.read_back()
+            self._take_edits()
             yield
             if self.view:
                 self.view.refresh()
 
     def _touch(self, position: int) -> None:
-        self.unseen, self.unsaved = min(self.unseen, position), min(self.unsaved, position)
+        self.unseen = min(self.unseen, position)
 
 
 def _ending(rows: list[Row]) -> tuple[Any, ...]:

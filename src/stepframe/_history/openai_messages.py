@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from stepframe._content.images import from_data_url
@@ -15,7 +16,7 @@ def to_messages(rows: list[Row], limit: int) -> list[Json]:
     messages: list[Json] = []
     reply: Json | None = None  # the assistant message that further calls may join
     last: Row | None = None
-    for row in rows:
+    for row in _sendable(rows):
         if row.role != "tool":
             content = (
                 row.content
@@ -52,6 +53,17 @@ def to_request_messages(rows: list[Row], limit: int) -> list[Json]:
     """As `to_messages`, less a last answer that broke off: the model gives it again, whole."""
     messages = to_messages(rows, limit)
     return messages[:-1] if rows and _is_void(rows[-1]) else messages
+
+
+def _sendable(rows: list[Row]) -> Iterator[Row]:
+    """Leave out what a hook refused or has yet to pass, and what it answered to that."""
+    is_held_back = False
+    for row in rows:
+        is_held_back = (row.role, row.status) == ("user", "pending") or (
+            is_held_back and row.role == "assistant" and row.model is None
+        )
+        if row.role == "tool" or not (is_held_back or row.status == "cancelled"):
+            yield row
 
 
 def _is_void(row: Row | None) -> bool:

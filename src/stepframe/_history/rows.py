@@ -15,7 +15,7 @@ from stepframe._types.json import Json, parse
 from stepframe._types.results import Citation, Status
 
 ROLES = ("system", "user", "assistant", "tool")
-OPEN = ("pending", "needs_approval")
+OPEN = ("pending", "needs_approval", "needs_response")
 MAY_HAVE_RUN = (
     "This call was interrupted and may have run. Check its effect before you call it again."
 )
@@ -23,6 +23,7 @@ _CITATION_KEYS = {"start", "end", "text", "sources"}
 COLUMNS = (
     *("role", "content", "arguments", "response", "tool", "turn", "step", "status", "model"),
     *("prompt_tokens", "completion_tokens", "usd", "seconds", "citations", "provider_data"),
+    "tool_usd",
 )
 
 
@@ -44,6 +45,7 @@ class Row:
     seconds: float | None = None
     citations: list[Citation] | None = None
     provider_data: Json | None = None
+    tool_usd: float | None = None  # the part of `usd` that a sub-agent spent
     extra: dict[Any, Any] | None = None  # the user's own columns
     cache: Rendered | None = field(default=None, init=False, repr=False)
 
@@ -59,6 +61,10 @@ class Row:
     def is_mutable(self) -> bool:
         """Whether a cell can be edited without being assigned."""
         return self.role == "tool" or type(self.content) not in SCALARS
+
+    def delta(self, kind: str, **keys: Any) -> Json:
+        """A delta about this row's call."""
+        return {"type": kind, "step": self.step or 0, "id": self.call_id, "name": self.tool, **keys}
 
     def rendered(self, limit: int) -> Rendered:
         if self.cache is None:

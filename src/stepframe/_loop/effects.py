@@ -23,11 +23,10 @@ FINISHED = object()  # in place of a tool's progress, once it has ended
 class ToolRun:
     """One run of a tool. The driver fills in `output` or `error`, then sets `done`."""
 
-    function: Callable[..., Any]
-    arguments: Json
+    function: Callable[[], Any]
     timeout: float | None = None
-    async_function: Callable[..., Any] | None = None
     is_generator: bool = False
+    is_turn: bool = False  # the function gives a sub-agent's steps, which need a driver
     context: Context = field(default_factory=copy_context)
     done: bool = False
     timed_out: bool = False

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from stepframe._citations.matching import Values, matches
-from stepframe._history.history import History, OpenCall
+from stepframe._history.calls import OpenCall
+from stepframe._history.history import History
 from stepframe._history.rows import Row, new_call_id
 from stepframe._loop.request import Answer
 from stepframe._loop.turn import Turn

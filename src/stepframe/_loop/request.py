@@ -158,7 +158,10 @@ def _profile(model: Model, options: Json) -> Steps[Profile]:
 
 def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
     targets: list[Target] = []
-    for route in turn.settings.routes:
+    # A turn's own model stands in the place of the agent's, and inherits as a fallback does.
+    agents, *fallbacks = turn.settings.routes
+    turns = turn.turn_settings.route
+    for route in (agents, turns, *fallbacks) if turns else (agents, *fallbacks):
         own = route.options if targets else options
         profile = yield from _profile(route.model, own)
         inherited, prices = options, route.prices
@@ -169,10 +172,11 @@ def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
                 inherited = {name: value for name, value in options.items() if name in PORTABLE}
             elif not prices and not is_priced(profile.entry):
                 prices = first.prices
-        if turn.ledger.capped and not prices and not is_priced(profile.entry):
+        is_used = bool(targets) or not turns
+        if is_used and turn.ledger.capped and not prices and not is_priced(profile.entry):
             raise UnknownPrice(
                 f"max_usd cannot be enforced, since the price of {profile.name} is unknown. "
                 'Give it as prices={"input": ..., "output": ...}, in USD per million tokens.'
             )
         targets.append(Target(route, profile, inherited | route.options, prices))
-    return targets
+    return targets[1:] if turns else targets

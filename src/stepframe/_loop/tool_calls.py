@@ -1,96 +1,121 @@
-"""Running the open calls: announce, check, claim, run, settle.
+"""The open calls, in order: announce, check, run, report.
 
-A tool starts only after its row says `interrupted` in the history and in the store. Every
-failure of a call becomes a result for the model; a hook's failure stops the turn.
+Every failure of a call becomes a result for the model. A hook's failure stops the turn.
 """
 
 from __future__ import annotations
 
-import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from stepframe._content.values import SCALARS, UNSHOWN, json_text, snapshot, to_jsonable
-from stepframe._history.history import OpenCall
-from stepframe._history.rows import MAY_HAVE_RUN, Row
-from stepframe._loop import effects
+from stepframe._content.values import json_text, snapshot
+from stepframe._history.rows import Row
+from stepframe._loop import sub_agents
 from stepframe._loop.effects import Steps, ToolRun
 from stepframe._loop.hooks import run_hook
-from stepframe._loop.turn import Span, Turn, TurnSettings
+from stepframe._loop.sub_agents import RunTurn
+from stepframe._loop.tool_runs import ActiveCall, after_call, run_group
+from stepframe._loop.turn import Turn, TurnSettings
 from stepframe._tools.arguments import to_python, validate
-from stepframe._tools.handles import READER_SPEC, Scope
+from stepframe._tools.context import ToolContext
+from stepframe._tools.read_result import READER_SPEC
 from stepframe._tools.tool import ToolSpec, current_specs
 from stepframe._types.deltas import DeltaWithValue
 from stepframe._types.errors import CancelToolCall, HistoryError, PauseToolCall, SchemaError
-from stepframe._types.json import Json
-from stepframe._types.logs import log
+from stepframe._types.json import Json, parse
 from stepframe._types.results import Status, ToolCall, ToolResult
-from stepframe._types.usage import Ledger
-
-WITHHELD = "The tool ran, but its result was withheld. Do not call it again for the same purpose."
 
 
-@dataclass(eq=False)
-class ActiveCall:
-    row: Row
-    state: OpenCall
-    spec: ToolSpec | None
-    job: ToolRun | None = None
-    result: ToolResult | None = None
-    ledger: Ledger | None = None  # a sub-agent's
-    span: Span | None = None
-    began: float = 0.0
-    asked: str = ""  # the arguments before the hooks, as JSON
-    hooked: bool = False  # `after_call` has begun
+def run_calls(turn: Turn, results: list[ToolResult], run_turn: RunTurn) -> Steps[bool]:
+    """Run the open calls. False means that one waits for a decision.
 
-    def delta(self, kind: str, **keys: Any) -> Json:
-        row = self.row
-        return {"type": kind, "step": row.step or 0, "id": row.call_id, "name": row.tool, **keys}
-
-
-def run_calls(turn: Turn, results: list[ToolResult]) -> Steps[bool]:
-    """Run the open calls in order. False means that one waits for a decision."""
+    `run_turn` is the loop itself, for sub-agents.
+    """
     history = turn.history
     while group := _next_group(turn):
         for call in group:
-            yield call.delta("tool_call", arguments=call.state.raw, plan=call.state.plan)
+            resumed, call.state.announced = (
+                call.state.announced,
+                call.state.announced or turn.reports,
+            )
+            arguments = call.state.arguments_text(call.row)
+            yield _announcement(call.row, arguments, call.state.plan, resumed)
         ready: list[ActiveCall] = []
         for call in group:
-            history.read_back()  # the consumer, or a hook, may have edited or dropped the row
-            if call.row.call_id in history.open:
-                if not (yield from _check(turn, call)):
+            # The consumer, or a hook, may have edited or dropped the row.
+            if call.row.call_id in history.checked().open:
+                if not (call.state.sub_agent or (yield from _check(turn, call))):
                     break
                 ready.append(call)
-        yield from _run(turn, [call for call in ready if call.job])
+        yield from run_group(turn, [call for call in ready if not call.result], run_turn)
         yield from turn.save()
-        for call in ready:
-            if result := call.result:
-                results.append(result)
-                shown = call.row.rendered(history.limit)
-                ran_with = call.state.raw if shown.arguments == call.asked else shown.arguments
-                keys = {"arguments": ran_with, "response": shown.text, "status": call.row.status}
-                yield DeltaWithValue(call.row.response, **call.delta("tool_response", **keys))
+        results += [call.result for call in ready if call.result]
+        yield from report_results(turn)
     return not history.open
 
 
-def _next_group(turn: Turn) -> list[ActiveCall]:
+def report_results(turn: Turn) -> Steps[None]:
+    """Give each closed call its one `tool_response`, in the order of the calls."""
     history = turn.history
-    history.read_back()
+    for call_id in sorted(history.unreported, key=lambda call_id: history.find(call_id) or 0):
+        closed, row = history.unreported.get(call_id), history.row(call_id)
+        if closed and row and closed.needs_hooks:
+            yield from _show_to_hooks(turn, row)
+            row = history.row(call_id)
+        if closed is None or (closed.announced and not turn.reports):
+            continue
+        if row:
+            rendered = row.rendered(history.limit)
+            arguments = closed.arguments or rendered.arguments
+            if not closed.announced:
+                closed.announced = turn.reports
+                yield _announcement(row, arguments, "", resumed=False)
+        history.unreported.pop(call_id, None)
+        if row:
+            keys = {"arguments": arguments, "response": rendered.text, "status": row.status}
+            yield DeltaWithValue(row.response, **row.delta("tool_response", **keys))
+
+
+def _announcement(row: Row, arguments: str, plan: str, resumed: bool) -> Json:
+    return row.delta("tool_call", arguments=arguments, plan=plan, resumed=resumed)
+
+
+def _show_to_hooks(turn: Turn, row: Row) -> Steps[None]:
+    """Let `after_call` see a result that a person gave, before the model does."""
+    closed, name = turn.history.unreported[row.call_id], row.content["name"]
+    if turn.hooks["after_call"]:
+        try:
+            spec = find_tool(turn.turn_settings, turn.tools, name)
+        except HistoryError:  # any open call can be answered, also one to a tool that is gone
+            spec = ToolSpec(name, "", {"type": "object", "properties": {}}, None, str)
+        result = ToolResult(name, snapshot(row.response), row.call_id, row.status)
+        try:
+            yield from after_call(turn, ActiveCall(row, spec), result)
+        except Exception:  # the result is withheld, so there is nothing left to show them
+            closed.needs_hooks = False
+            raise
+    closed.needs_hooks = False
+    yield from turn.save()
+
+
+def _next_group(turn: Turn) -> list[ActiveCall]:
     group: list[ActiveCall] = []
-    for call_id, state in takewhile(lambda item: not item[1].is_waiting, history.open.items()):
-        row = history.row(call_id)
+    open_rows = turn.history.checked().open.items()
+    for call_id, state in takewhile(lambda item: item[1].status == "pending", open_rows):
+        row = turn.history.row(call_id)
         assert row is not None
-        spec = (
-            None
-            if state.problem
-            else find_tool(turn.turn_settings, turn.tools, row.content["name"])
-        )
+        name = row.content["name"]
+        spec = None if state.problem else find_tool(turn.turn_settings, turn.tools, name)
+        if state.sub_agent and not (spec and spec.sub_agent):
+            raise HistoryError(
+                f"The tool {name!r} was an agent when its call began, and is not one now. Pass "
+                "that agent's as_tool(...) again, or reject the call."
+            )
         together = turn.settings.parallel_tools or (spec is not None and spec.parallel)
         if together or not group:
-            group.append(ActiveCall(row, state, spec))
+            group.append(ActiveCall(row, spec, state))
         if not together:
             break
     return group
@@ -108,176 +133,64 @@ def find_tool(turn_settings: TurnSettings, tools: list[Any], name: str) -> ToolS
     return offered[name]
 
 
-def _check(turn: Turn, running: ActiveCall) -> Steps[bool]:
-    """Give the call a job, or a result in place of one. False if it pauses."""
-    history, state, spec = turn.history, running.state, running.spec
-    call_id = running.row.call_id
-    row = running.row = history.row(call_id) or running.row
-    running.asked = json_text(row.arguments)
+def _check(turn: Turn, active: ActiveCall) -> Steps[bool]:
+    """Make the call ready to run, or give it a result in place of that. False if it pauses."""
+    history, state, spec, call_id = turn.history, active.state, active.spec, active.row.call_id
+    row = active.row = history.row(call_id) or active.row
 
     def refuse(status: Status, why: str) -> bool:
         if call_id in history.open:
-            running.row = history.mark(call_id, status, why)
-            running.result = ToolResult(row.content["name"], why, call_id, status)
+            active.row = history.mark(call_id, status, why)
+            active.result = ToolResult(row.content["name"], why, call_id, status)
         return True
 
     if state.problem or spec is None:
         return refuse("error", f"Error: {state.problem}")
+    # A paused row holds what the hooks made of the arguments. They must not change it twice.
+    is_theirs = state.asked is not None and json_text(row.arguments) == state.shown
+    given = parse(state.asked or "") if is_theirs else row.arguments
     try:
-        validate(row.arguments, spec, state.schema or {}, bool(turn.hooks["before_call"]))
+        validate(given, spec, state.schema or {}, bool(turn.hooks["before_call"]))
     except SchemaError:
         raise
     except ValueError as error:
         return refuse("error", f"Error: invalid arguments for {spec.name}: {error}")
 
-    call, pause = ToolCall(spec.name, snapshot(row.arguments), call_id), None
+    call, why = ToolCall(spec.name, snapshot(given), call_id), None
     for hook in turn.hooks["before_call"]:
         try:
             yield from run_hook("before_call", hook, spec.copy(), call)
         except PauseToolCall as raised:
-            pause = pause or str(raised) or "A hook asked for approval."
+            why = why or str(raised) or "A hook asked for approval."
         except CancelToolCall as raised:
             return refuse("cancelled", f"Cancelled: {raised}")
+    active.row = replace(row, arguments=snapshot(call.arguments))
     try:
-        arguments = to_python(call.arguments, spec, history)
+        _prepare(turn, active, spec, to_python(call.arguments, spec, history))
     except ValueError as error:
         return refuse("error", f"Error: invalid arguments for {spec.name}: {error}")
 
-    if spec.needs_approval or pause or state.approved is not None:
-        wanted = json_text(call.arguments)
-        if wanted != state.approved and call_id in history.open:
-            state.shown, state.approved = wanted, None
-            history.mark(call_id, "needs_approval", pause)
+    if call_id not in history.open:
+        return True
+    if spec.needs_approval or why or state.approved is not None:
+        if (wanted := json_text(call.arguments)) != state.approved:
+            state.shown, state.asked, state.approved = wanted, json_text(given), None
+            history.mark(call_id, "needs_approval", why, arguments=active.row.arguments)
             return False
-    function, twin = spec.function, spec.async_function
-    if spec.takes_scope:
-        scope = Scope(history, running_ledger := Ledger(turn.ledger))
-        running.ledger = running_ledger
-        function, twin = partial(function, scope), twin and partial(twin, scope)
-    running.job = ToolRun(function, arguments, spec.timeout, twin, spec.is_generator)
-    running.row = replace(row, arguments=snapshot(call.arguments))
-    return True
+    if spec.external:
+        state.needs_response = True
+        history.mark(call_id, "needs_response", arguments=active.row.arguments)
+    return not spec.external
 
 
-def _run(turn: Turn, group: list[ActiveCall]) -> Steps[None]:
-    history = turn.history
-    history.read_back()
-    group = [call for call in group if call.row.call_id in history.open]
-    if not group:
+def _prepare(turn: Turn, active: ActiveCall, spec: ToolSpec, arguments: Json) -> None:
+    if spec.sub_agent:
+        message = arguments.get("message")
+        active.conversation = sub_agents.new_conversation(
+            spec.sub_agent(), turn.history, active.row, message
+        )
         return
-    before = [(history.row(call.row.call_id), call.state) for call in group]
-    for call in group:
-        call.row = history.mark(
-            call.row.call_id, "interrupted", MAY_HAVE_RUN, arguments=call.row.arguments
-        )
-    try:
-        taken = yield from turn.save([call.state.key for call in group])
-    except BaseException:  # nothing has started, so the calls stay open
-        history.reopen([(row, state) for row, state in before if row])
-        raise
-    jobs: dict[ToolRun, ActiveCall] = {}
-    for call in group:
-        history.started.add(call.state.key)
-        if call.state.key in taken or call.job is None:
-            call.result = ToolResult(
-                call.row.content["name"], MAY_HAVE_RUN, call.row.call_id, "interrupted"
-            )
-            continue
-        jobs[call.job], call.began = call, time.perf_counter()
-        if turn.span:
-            call.span = turn.span.child("tool", spec=call.spec, row=call.row)
-            call.job.context.run(call.span.activate)
-    failure: Exception | None = None
-    try:
-        yield effects.StartTools(list(jobs))
-        while jobs:
-            job, progress = yield effects.WaitForTool()
-            if progress is not effects.FINISHED:
-                yield jobs[job].delta("tool_progress", progress=_progress(progress))
-                continue
-            try:
-                yield from _settle(turn, jobs[job], job)
-            except Exception as error:  # the others' results are still kept
-                failure = failure or error
-            if jobs.pop(job) and jobs and not failure:
-                yield from turn.save()
-    finally:
-        for job, call in jobs.items():
-            _salvage(turn, call, job)
-    if failure:
-        raise failure
-
-
-def _settle(turn: Turn, running: ActiveCall, job: ToolRun) -> Steps[None]:
-    row, spec = running.row, running.spec
-    assert spec is not None
-    result = ToolResult(spec.name, job.output, row.call_id, "ok", job.error)
-    if job.timed_out:
-        result.status, result.output = (
-            "interrupted",
-            f"Timed out after {job.timeout:g} s. {MAY_HAVE_RUN}",
-        )
-        result.exception = TimeoutError(result.output)
-    elif isinstance(job.error, CancelToolCall):
-        result.status, result.output = "cancelled", f"Cancelled: {job.error}"
-    elif job.error is not None:
-        log().error("The tool %s failed", spec.name, exc_info=job.error)
-        result.status, result.output = "error", f"Error: {type(job.error).__name__}: {job.error}"
-    running.hooked = True
-    try:
-        for hook in turn.hooks["after_call"]:
-            call = ToolCall(spec.name, snapshot(row.arguments), row.call_id)
-            yield from run_hook("after_call", hook, spec.copy(), call, result)
-    except Exception:
-        _keep(turn, running, ToolResult(spec.name, WITHHELD, row.call_id, "error"))
-        raise
-    running.result = result
-    if type(result.output) in SCALARS:
-        _keep(turn, running, result)
-    else:  # copying a table or drawing a figure takes a while
-        yield effects.Block(partial(_keep, turn, running, result))
-
-
-def _keep(turn: Turn, running: ActiveCall, result: ToolResult) -> None:
-    old = running.row
-    cells: Json = {"seconds": (old.seconds or 0) + time.perf_counter() - running.began}
-    if running.ledger and (spent := running.ledger.usage)["requests"]:
-        for key in ("prompt_tokens", "completion_tokens", "usd"):
-            own, theirs = getattr(old, key), spent[key]
-            cells[key] = None if theirs is None else (own or 0) + theirs
-    try:
-        row = replace(old, response=snapshot(result.output), status=result.status, **cells)
-        text = row.rendered(turn.history.limit).text
-        if not isinstance(row.response, str) and (lost := UNSHOWN.search(text)):
-            log().warning(
-                "The tool %s returned a %s, which cannot be shown to the model. Return a dict or "
-                "a dataclass, or give the class a __repr__.",
-                *(result.name, lost[1]),
-            )
-    except Exception as error:
-        log().exception("The result of %s cannot be shown", result.name)
-        result.output = f"Error: the tool ran, but its result cannot be shown ({error!r:.200})."
-        result.status = "error"
-        row = replace(old, response=result.output, status="error", **cells)
-    turn.history.swap(old, row)
-    running.row, running.job = row, None
-    if running.span:
-        running.span.end(result.exception, row=row)
-
-
-def _salvage(turn: Turn, running: ActiveCall, job: ToolRun) -> None:
-    """The turn is stopping. Keep a finished result, if that needs no waiting."""
-    if job.done and not running.hooked and isinstance(job.error, Exception | None):
-        steps = _settle(turn, running, job)
-        with suppress(Exception):
-            if isinstance(effect := next(steps), effects.Await):
-                effect.awaitable.close()  # type: ignore[attr-defined]  # the hook can no longer run
-        steps.close()
-    if running.job:
-        unknown = ToolResult(running.row.content["name"], MAY_HAVE_RUN, status="interrupted")
-        _keep(turn, running, running.result or unknown)
-
-
-def _progress(value: Any) -> Any:
-    """JSON values. A sub-agent's delta already is, and keeps its lazy keys."""
-    return value if type(value).__module__ == DeltaWithValue.__module__ else to_jsonable(value)
+    if spec.context_parameter:
+        usage, call_id = turn.ledger.usage.copy(), active.row.call_id
+        arguments[spec.context_parameter] = ToolContext(call_id, turn.session, usage, turn.history)
+    active.run = ToolRun(partial(spec.function, **arguments), spec.timeout, spec.is_generator)

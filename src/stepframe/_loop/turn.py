@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from stepframe._content.values import to_jsonable
 from stepframe._history.history import History
+from stepframe._history.rows import Row
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
 from stepframe._loop.hooks import Hook
+from stepframe._loop.tracing import Span
 from stepframe._models.model import Model
 from stepframe._models.options import SAVED
 from stepframe._schemas.output import Output
 from stepframe._tools.tool import ToolSpec
-from stepframe._types.errors import ModelError
+from stepframe._types.errors import HistoryError, ModelError
 from stepframe._types.json import Json
+from stepframe._types.results import Status
 from stepframe._types.usage import Ledger
 
 
@@ -28,6 +32,7 @@ class Route:
     model: Model
     options: Json = field(default_factory=dict, repr=False)
     prices: Json | None = None  # in the shape of a row of LiteLLM's table
+    is_named: bool = False  # it was given as a LiteLLM name
 
 
 @dataclass
@@ -41,16 +46,21 @@ class Settings:
     options: Json = field(repr=False)
     parallel_tools: bool
     max_steps: int | None
+    max_usd: float | None
     retries: int
     repairs: int
     citations: bool
     prompt_caching: bool
+    max_result_chars: int
+    db: str | os.PathLike[str] | None = field(repr=False)
+    session: str | None
 
 
 @dataclass
 class TurnSettings:
     """The arguments of `chat`. They last until the turn is finished, over any pauses."""
 
+    route: Route | None = None
     tools: list[Any] | None = None
     tool_names: list[str] = field(default_factory=list)
     hooks: dict[str, list[Hook]] = field(default_factory=dict)
@@ -58,12 +68,19 @@ class TurnSettings:
     tool_choice: str = "auto"
     options: Json = field(default_factory=dict, repr=False)
     offered: dict[str, ToolSpec] = field(default_factory=dict)  # in the latest request
-    lost: Json = field(default_factory=dict)  # the tools and hooks that a load could not bring
+    lost: Json = field(
+        default_factory=dict
+    )  # the model, tools and hooks that a load could not bring
 
     def state(self) -> Json:
         """What a saved turn keeps: no code and no secret, but the names of the code it needs."""
         tools = None if self.tools is None else self.tool_names
+        model = self.lost.get("model")
+        if route := self.route:
+            by_name = route.is_named and not (route.options or route.prices)
+            model = {"name": route.model.name, "by_name": by_name}
         return {
+            "model": model,
             "tools": self.lost.get("tools", tools),
             "hooks": sorted({*self.lost.get("hooks", ()), *self.hooks}),
             "output": self.output and {"name": self.output.name, "schema": self.output.schema},
@@ -80,7 +97,12 @@ class TurnSettings:
             tool_choice=state["tool_choice"],
             options=dict(state["options"]),
             lost={
-                name: list(state[name]) for name in ("tools", "hooks") if state[name] is not None
+                **{
+                    name: list(state[name])
+                    for name in ("tools", "hooks")
+                    if state[name] is not None
+                },
+                "model": state.get("model") and dict(state["model"]),
             },
         )
 
@@ -98,14 +120,7 @@ class Pacer(Protocol):
         """A request met a rate limit. True tries again without using up a retry."""
 
 
-class Span(Protocol):
-    def child(self, kind: str, **facts: Any) -> Span: ...
-    def activate(self) -> None: ...
-    def end(self, error: BaseException | None = None, **facts: Any) -> None: ...
-
-
 PACER: ContextVar[Pacer | None] = ContextVar("stepframe_pacer", default=None)
-tracer: Span | None = None  # the parent of every turn's span, while tracing is on
 
 
 @dataclass
@@ -115,8 +130,11 @@ class Turn:
     hooks: dict[str, list[Hook]]
     history: History
     ledger: Ledger
-    live: bool  # the consumer sees text as it comes, so it cannot be taken back
+    perform: Callable[[Steps[Any]], Awaitable[Any]]  # runs steps for an async hook
+    live: bool = False  # the consumer sees text as it comes, so it cannot be taken back
     execute: bool = True
+    reports: bool = True  # its deltas stand for the turn's; false while calls are run by hand
+    is_abandoned: Callable[[], bool] = lambda: False  # a sub-agent's, by its caller
     store: Callable[..., set[str]] | None = None  # writes; gives the claims that it refused
     session: str | None = None
     span: Span | None = None
@@ -127,7 +145,14 @@ class Turn:
     def tools(self) -> list[Any]:
         return self.settings.tools if self.turn_settings.tools is None else self.turn_settings.tools
 
+    def add_message(self, content: Any) -> None:
+        """It is `pending`, and in no request, until `before_step` has let it through."""
+        status: Status = "pending" if self.hooks["before_step"] else "ok"
+        self.history.append(Row("user", content, turn=self.number, status=status))
+
     def save(self, claims: Sequence[str] = ()) -> Steps[set[str]]:
+        if self.is_abandoned():
+            raise HistoryError("The turn that started this sub-agent has stopped.")
         if (store := self.store) is None:
             return set()
         refused: set[str] = yield effects.Block(lambda: store(claims))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -48,7 +49,7 @@ _LITELLM_LOOKALIKES = {
 def checked_options(*layers: Any) -> Json:
     merged: Json = {}
     for layer in layers:
-        if not isinstance(layer, dict | None):
+        if not isinstance(layer, Mapping | None):
             raise TypeError(f"options must be a dict, not {type(layer).__name__}.")
         merged.update(layer or {})
     for name in merged:

@@ -10,7 +10,9 @@ import queue
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import Any, ClassVar, NoReturn
+from contextlib import closing
+from functools import partial
+from typing import Any, ClassVar, NoReturn, cast
 
 from stepframe._loop.effects import (
     FINISHED,
@@ -54,7 +56,7 @@ class Driver:
             WaitForTool: cls.wait,
         }
 
-    def __init__(self, steps: Steps[list[Json]], release: Callable[[], None] | None) -> None:
+    def __init__(self, steps: Steps[list[Json]], release: Callable[[], None] | None = None) -> None:
         self.steps, self.release = steps, release
         self.lock = threading.Lock()
         self.begun = self.closed = False
@@ -150,16 +152,25 @@ class SyncDriver(Driver):
     def start(self, effect: StartTools) -> None:
         self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.runner = ToolRunner(self.events.put, background_loop().get)
-        for job in effect.runs:
-            work = self.runner.start(job, inline=len(effect.runs) == 1 and not job.timeout)
-            self.inline = work and (job, work)
+        for run in effect.runs:
+            if run.is_turn:
+                run.function = partial(self._sub_agent, run.function())
+            work = self.runner.start(run, inline=len(effect.runs) == 1 and not run.timeout)
+            self.inline = work and (run, work)
+
+    @staticmethod
+    def _sub_agent(steps: Steps[list[Json]]) -> Generator[Json, None, Json]:
+        with closing(SyncDriver(steps).deltas()) as deltas:
+            for delta in deltas:
+                yield (last := delta)
+        return cast(Json, last)
 
     def wait(self, effect: WaitForTool) -> Event:
         assert self.runner is not None
         if self.inline:
-            job, work = self.inline
-            if (progress := job.context.run(next, work, FINISHED)) is not FINISHED:
-                return job, progress
+            run, work = self.inline
+            if (progress := run.context.run(next, work, FINISHED)) is not FINISHED:
+                return run, progress
             self.inline = None
         self.runner.resume()
         while True:
@@ -255,9 +266,10 @@ class AsyncDriver(Driver):
         self.runner = ToolRunner(
             lambda event: loop.call_soon_threadsafe(events.put_nowait, event), lambda: loop
         )
-        for job in effect.runs:
-            job.function = job.async_function or job.function
-            self.runner.start(job)
+        for run in effect.runs:
+            if run.is_turn:
+                run.function = AsyncDriver(run.function()).deltas
+            self.runner.start(run)
 
     async def wait(self, effect: WaitForTool) -> Event:
         import asyncio
@@ -274,7 +286,17 @@ class AsyncDriver(Driver):
                 return event
 
 
-class AsyncDeltas:
+async def perform(steps: Steps[Any]) -> Any:
+    """The result of steps that yield no delta."""
+
+    def keep() -> Steps[list[Json]]:
+        return [{"result": (yield from steps)}]
+
+    (kept,) = [delta async for delta in AsyncDriver(keep()).deltas()]
+    return kept["result"]
+
+
+class AsyncDeltas(AsyncGenerator[Any, None]):
     """Stops its turn at once when dropped; asyncio would get round to it only later."""
 
     def __init__(self, run: AsyncDriver) -> None:
@@ -283,11 +305,14 @@ class AsyncDeltas:
     def __iter__(self) -> NoReturn:
         raise TypeError("achat needs `async for`. For a plain loop, use chat.")
 
-    def __aiter__(self) -> AsyncDeltas:
-        return self
-
     def __anext__(self) -> Any:
         return self._deltas.__anext__()
+
+    def asend(self, value: None) -> Any:
+        return self._deltas.asend(value)
+
+    def athrow(self, *error: Any) -> Any:
+        return self._deltas.athrow(*error)
 
     async def aclose(self) -> None:
         await self._deltas.aclose()

@@ -11,31 +11,36 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta, timezone
+from importlib.util import find_spec
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
-from stepframe._storage.codec import table_cell
-
 _arrays: Any = pd.arrays
 _NULLABLE = (_arrays.BooleanArray, _arrays.IntegerArray, _arrays.FloatingArray)
 
 
-def take_apart(value: Any) -> tuple[str, list[Any]] | None:
+def take_apart(value: Any, table_cell: Callable[[Any], Any]) -> tuple[str, list[Any]] | None:
+    """`table_cell` gives what stands for an object in a table."""
     if isinstance(value, pd.DataFrame):
-        columns = [_values(column) for _, column in value.items()]
+        columns = [_values(column, table_cell) for _, column in value.items()]
         return "frame", [value.columns, value.index, columns, value.attrs]
     if isinstance(value, pd.Series):
-        return "series", [table_cell(value.name), value.index, _values(value), value.attrs]
+        return "series", [
+            table_cell(value.name),
+            value.index,
+            _values(value, table_cell),
+            value.attrs,
+        ]
     if isinstance(value, pd.RangeIndex):
         return "range_index", [value.start, value.stop, value.step, value.name]
     if isinstance(value, pd.MultiIndex):
         return "multi_index", [list(value.levels), list(value.codes), list(value.names)]
     if isinstance(value, pd.Index):
         freq = getattr(value, "freqstr", None) if value.dtype.kind in "mM" else None
-        return "index", [_values(value), value.name, freq]
+        return "index", [_values(value, table_cell), value.name, freq]
     if isinstance(value, pd.api.extensions.ExtensionArray):
         return _extension_parts(value)
     if isinstance(value, np.generic):
@@ -57,7 +62,7 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
     return ("na", []) if value is pd.NA else ("nat", []) if value is pd.NaT else None
 
 
-def _values(column: Any) -> Any:
+def _values(column: Any, table_cell: Callable[[Any], Any] = lambda cell: cell) -> Any:
     if column.dtype == object:
         return np.fromiter(map(table_cell, column), object, len(column))
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
@@ -92,12 +97,20 @@ def _to_arrow(array: Any) -> bytes:
     return sink.getvalue()
 
 
-def _from_arrow(data: bytes) -> Any:
-    import pyarrow as pa
+def _nullable(cells: list[Any], dtype: str) -> Any:
+    if dtype.startswith("string[pyarrow") and not find_spec("pyarrow"):
+        dtype = "string[python]"  # the same values, held another way
+    return _values(pd.Series(cells, dtype=dtype))
 
+
+def _from_arrow(data: bytes) -> Any:
+    try:
+        import pyarrow as pa
+    except ImportError:
+        raise ImportError("It has a column of an Arrow type. Run: pip install pyarrow") from None
     table = pa.ipc.open_stream(data).read_all()
     table.validate(full=True)  # damaged offsets would be read out of bounds
-    return table.column(0)
+    return _arrays.ArrowExtensionArray(table.column(0))
 
 
 def _zone(zone: Any, moment: Any) -> str | timedelta:
@@ -151,8 +164,8 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "periods": lambda ordinals, dtype: _arrays.PeriodArray(ordinals, pd.PeriodDtype(dtype)),
     "intervals": _arrays.IntervalArray.from_arrays,
     "sparse": lambda dense, fill: _arrays.SparseArray(dense, fill_value=fill, dtype=dense.dtype),
-    "arrow": lambda data: _arrays.ArrowExtensionArray(_from_arrow(data)),
-    "nullable": lambda cells, dtype: _values(pd.Series(cells, dtype=dtype)),
+    "arrow": _from_arrow,
+    "nullable": _nullable,
     "timestamp": lambda utc, unit, zone: _in_zone(pd.Timestamp(np.datetime64(utc, unit)), zone),
     "duration": pd.Timedelta,
     "period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),

@@ -35,13 +35,13 @@ from stepframe._history.rows import Row, checked_row
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import fix_surrogates
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SURROGATE = re.compile("[\ud800-\udfff]")  # which UTF-8 cannot carry
 _CELLS = [cell.name for cell in fields(Row) if cell.init]
 _CELL_TYPES: dict[str, Any] = {
     **dict.fromkeys(("turn", "step", "prompt_tokens", "completion_tokens"), int),
-    **dict.fromkeys(("usd", "seconds"), int | float),
+    **dict.fromkeys(("usd", "seconds", "tool_usd"), int | float),
     "extra": dict,
 }
 
@@ -92,6 +92,8 @@ def decode_line(text: str | bytes, where: str) -> dict[str, Any]:
         value = decode_value(orjson.loads(text))
     except orjson.JSONDecodeError as error:
         raise HistoryError(f"{where} is damaged: {error.msg}, at column {error.colno}.") from None
+    except ImportError as error:
+        raise HistoryError(f"{where} cannot be opened. {error}") from None
     except Exception as error:  # each library has its own errors for parts that do not fit
         raise HistoryError(f"{where} is damaged: {error!r:.200}.") from None
     if not isinstance(value, dict):
@@ -159,7 +161,7 @@ def _take_apart(value: Any) -> tuple[str, Any] | None:
     if is_table(value) or type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
         from stepframe._storage.array_codec import take_apart
 
-        return take_apart(value)
+        return take_apart(value, table_cell)
     return None
 
 

@@ -4,18 +4,18 @@ Rules:
 - Connections stay open only while `in_use`, so a process at rest has none.
 - A transaction whose connection broke is run once more. Its work must be safe to repeat.
 - No connection crosses a fork: SQLite's locks and PostgreSQL's sockets would be shared.
+- Collecting an agent stores its last edits. If that falls inside a transaction, it comes after.
 """
 
 from __future__ import annotations
 
-import gc
 import os
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -100,9 +100,36 @@ class Postgres:
         self.connect = lambda: psycopg.connect(autocommit=True, prepare_threshold=None, **options)
 
 
+class _Thread(threading.local):
+    postponed: list[Callable[[], None]] | None = None  # a list while it has a connection
+
+
+_thread = _Thread()
+
+
+def outside_transactions(work: Callable[[], None]) -> None:
+    """Do it now or, if it would wait for this very thread, once the transaction has ended."""
+    if _thread.postponed is None:
+        work()
+    else:
+        _thread.postponed.append(work)
+
+
+@contextmanager
+def _using_connections() -> Iterator[None]:
+    outer = _thread.postponed
+    try:
+        _thread.postponed = []
+        yield
+    finally:
+        postponed, _thread.postponed = _thread.postponed or [], outer
+        for work in postponed:
+            outside_transactions(work)
+
+
 class Database:
     def __init__(self, dialect: Sqlite | Postgres) -> None:
-        self.dialect = dialect
+        self.dialect, self._version = dialect, 0
         self.reset()
 
     def reset(self) -> None:
@@ -115,23 +142,19 @@ class Database:
 
     def run(self, work: Callable[[Sql], T], write: bool = True) -> T:
         """Do `work` in one transaction."""
-        try:
-            self._permits.get(timeout=2 * WAIT)
-        except Empty:
-            raise HistoryError(
-                f"No connection to {self.dialect.name} came free. Try again."
-            ) from None
-        # Collecting an agent stores its last edits, which would wait here for this transaction.
-        if collecting := gc.isenabled():
-            gc.disable()
-        try:
-            return self._run(work, write)
-        finally:
-            if not self.in_use:
-                self._close_idle()
-            if collecting:
-                gc.enable()
-            self._permits.put(None)
+        with _using_connections():
+            try:
+                self._permits.get(timeout=2 * WAIT)
+            except Empty:
+                raise HistoryError(
+                    f"No connection to {self.dialect.name} came free. Try again."
+                ) from None
+            try:
+                return self._run(work, write)
+            finally:
+                if not self.in_use:
+                    self._close_idle()
+                self._permits.put(None)
 
     def _run(self, work: Callable[[Sql], T], write: bool) -> T:
         dialect = self.dialect
@@ -143,6 +166,8 @@ class Database:
                 if link is None:
                     link = dialect.connect()
                     self._prepare(link)
+                if write and self._version < FORMAT_VERSION:
+                    self._create(link)
                 link.execute(dialect.begin_write if write else dialect.begin_read)
                 result = work(self._sql(link))
                 link.execute("COMMIT")
@@ -175,16 +200,22 @@ class Database:
 
     def _prepare(self, link: Any) -> None:
         if not link.execute(self.dialect.find_tables).fetchall():
-            link.execute(self.dialect.begin_write)
-            link.execute(self.dialect.lock_tables)
+            self._create(link)
+        [(self._version,)] = link.execute("SELECT max(version) FROM stepframe_format").fetchall()
+        check_version(self._version, f"The store in {self.dialect.name}")
+
+    def _create(self, link: Any) -> None:
+        """Make the tables, or bring older ones up to date, so that an older release keeps off."""
+        link.execute(self.dialect.begin_write)
+        link.execute(self.dialect.lock_tables)
+        if not link.execute(self.dialect.find_tables).fetchall():
             for table in _TABLES:
                 link.execute(f"CREATE TABLE IF NOT EXISTS {table}")
-            link.execute(
-                f"INSERT INTO stepframe_format VALUES ({FORMAT_VERSION}) ON CONFLICT DO NOTHING"
-            )
-            link.execute("COMMIT")
-        for (version,) in link.execute("SELECT version FROM stepframe_format").fetchall():
-            check_version(version, f"The store in {self.dialect.name}")
+        link.execute(
+            f"INSERT INTO stepframe_format VALUES ({FORMAT_VERSION}) ON CONFLICT DO NOTHING"
+        )
+        link.execute("COMMIT")
+        self._version = FORMAT_VERSION
 
     def _close_idle(self) -> None:
         with suppress(IndexError):
@@ -193,7 +224,7 @@ class Database:
 
     def rest(self) -> None:
         """Close what is idle. With no permit free, whoever has one does so when done."""
-        with suppress(Empty):
+        with _using_connections(), suppress(Empty):
             self._permits.get_nowait()
             try:
                 self._close_idle()
@@ -213,6 +244,7 @@ class Database:
 _databases: weakref.WeakValueDictionary[str, Database] = weakref.WeakValueDictionary()
 _opening = threading.RLock()
 _paused: list[Database] = []
+_forking = ExitStack()
 
 
 def database_at(db: str | os.PathLike[str]) -> Database:
@@ -233,18 +265,16 @@ def database_at(db: str | os.PathLike[str]) -> Database:
 def _before_fork() -> None:
     _opening.acquire()
     _paused.extend(_databases.values())
-    if collecting := gc.isenabled():
-        gc.disable()
+    _forking.enter_context(_using_connections())
     for database in _paused:
         database.pause()
-    if collecting:
-        gc.enable()
 
 
 def _after_fork(restart: Callable[[Database], None]) -> None:
     while _paused:
         restart(_paused.pop())
-    _opening.release()
+    with _forking.pop_all():
+        _opening.release()
 
 
 if hasattr(os, "register_at_fork"):

@@ -9,7 +9,7 @@ from stepframe._history.history import History
 from stepframe._schemas.coercion import coerce, coerce_typed
 from stepframe._schemas.pydantic_types import PydanticType, explain
 from stepframe._schemas.validation import closed, problems
-from stepframe._tools.handles import with_tables
+from stepframe._tools.tables import with_tables
 from stepframe._tools.tool import ToolSpec
 from stepframe._types.json import Json, parse
 

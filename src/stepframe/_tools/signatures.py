@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import enum
 import inspect
+import re
 import sys
 import types
 import typing
@@ -19,6 +20,7 @@ from weakref import WeakKeyDictionary
 from stepframe._content.values import SCALARS, to_jsonable
 from stepframe._schemas.coercion import EXACT_INTEGERS
 from stepframe._schemas.pydantic_types import PydanticType, has_own_rules
+from stepframe._tools.context import ToolContext
 from stepframe._tools.docstrings import read_docstring
 from stepframe._tools.wrappers import docstring_of, name_of, parameters_of
 from stepframe._types.errors import SchemaError
@@ -53,17 +55,32 @@ def read_signature(layers: list[Any]) -> Signature:
     return _known[is_method][key]
 
 
+def context_parameter(layers: list[Any]) -> str | None:
+    """The parameter that is annotated `ToolContext`, if the caller still has to give it."""
+    function = layers[-1]
+    names = getattr(function, "__globals__", {})
+    for name, hint in getattr(function, "__annotations__", {}).items():
+        if isinstance(hint, str):  # by name, since the import may be for type checkers alone
+            words = re.findall(r"\w+", hint)
+            found = "ToolContext" in words or any(names.get(word) is ToolContext for word in words)
+        else:
+            found = hint is ToolContext or ToolContext in get_args(hint)
+        if found and any(parameter.name == name for parameter in parameters_of(layers)[0]):
+            return str(name)
+    return None
+
+
 def _read(layers: list[Any]) -> Signature:
     parameters, bound = parameters_of(layers)
     names = {*bound, *(parameter.name for parameter in parameters)}
     description, notes = read_docstring(docstring_of(layers), names)
     schema: Json = {"type": "object", "properties": {}, "required": []}
     schema["additionalProperties"] = False
-    signature = Signature(description, schema, {}, {})
+    signature, context = Signature(description, schema, {}, {}), context_parameter(layers)
     for parameter in parameters:
         if parameter.kind is parameter.VAR_KEYWORD:
             schema["additionalProperties"] = not bound
-        elif parameter.kind is not parameter.VAR_POSITIONAL:
+        elif parameter.kind is not parameter.VAR_POSITIONAL and parameter.name != context:
             try:
                 _add(signature, parameter, layers[-1], notes.get(parameter.name, ""))
             except Exception as error:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
 
 from stepframe._content.values import to_jsonable
 from stepframe._schemas.validation import check_schema, subschemas
-from stepframe._tools.signatures import Signature, read_signature
+from stepframe._tools.signatures import Signature, context_parameter, read_signature
 from stepframe._tools.wrappers import (
     WithOptions,
     layers_of,
@@ -21,6 +21,9 @@ from stepframe._tools.wrappers import (
 from stepframe._types.errors import SchemaError
 from stepframe._types.json import Json, copy_json, encode
 from stepframe.schema import tool_def_gen
+
+if TYPE_CHECKING:
+    from stepframe._loop.sub_agents import SubAgent
 
 F = TypeVar("F")
 
@@ -44,9 +47,12 @@ class Tool:
         parallel: bool | None = None,
         timeout: float | None = None,
         needs_approval: bool | None = None,
+        external: bool | None = None,
     ) -> None:
         super().__init_subclass__()
-        given = _options(parallel=parallel, timeout=timeout, needs_approval=needs_approval)
+        given = _options(
+            parallel=parallel, timeout=timeout, needs_approval=needs_approval, external=external
+        )
         cls._tool_options = {**cls._tool_options, **given}
 
     def tool_def(self) -> Json | None:
@@ -78,10 +84,11 @@ class ToolSpec:
     parallel: bool = False
     timeout: float | None = None
     needs_approval: bool = False
+    external: bool = False
     signature: Signature | None = field(default=None, repr=False)  # of a function
     is_generator: bool = field(default=False, repr=False)
-    async_function: Callable[..., Any] | None = field(default=None, repr=False)  # for `achat`
-    takes_scope: bool = field(default=False, repr=False)  # its first argument is the caller's
+    context_parameter: str | None = field(default=None, repr=False)  # it gets the ToolContext
+    sub_agent: Callable[[], SubAgent] | None = field(default=None, repr=False)
 
     def copy(self) -> ToolSpec:
         return replace(self, input_schema=copy_json(self.input_schema))
@@ -115,12 +122,18 @@ def tool(
     parallel: bool | None = None,
     timeout: float | None = None,
     needs_approval: bool | None = None,
+    external: bool | None = None,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Set the options of a function, a class or a tool. It stays usable as it was.
 
-    `parallel` lets neighbouring calls run together, `timeout` is in seconds, and `needs_approval`
-    pauses the turn until `agent.approve`.
+    Keyword Args:
+        name (str): The name that the model sees, in place of the function's.
+        description (str): The description that the model sees, in place of the docstring.
+        parallel (bool): Let neighbouring calls to such tools run together.
+        timeout (float): Seconds after which the call is `interrupted`.
+        needs_approval (bool): Pause the turn until `agent.approve`.
+        external (bool): Never run the body. The turn pauses until `agent.respond`.
     """
     given = _options(**options)
 
@@ -135,7 +148,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
 
 def _options(**options: Any) -> Json:
-    known = ("name", "description", "parallel", "timeout", "needs_approval")
+    known = ("name", "description", "parallel", "timeout", "needs_approval", "external")
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"A tool has no option {unknown[0]!r}. Use: {', '.join(known)}.")
     if (timeout := options.get("timeout")) is not None and not timeout > 0:
@@ -144,6 +157,8 @@ def _options(**options: Any) -> Json:
         raise TypeError(
             "needs_approval is a bool. To decide by call, raise PauseToolCall in a hook."
         )
+    if not isinstance(options.get("external"), bool | None):
+        raise TypeError("external must be True or False.")
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -182,7 +197,8 @@ def _checked(item: Any) -> Any:
     if isinstance(item, type):
         raise TypeError(f"tools holds the class {item.__name__}. Pass {item.__name__}(...).")
     if isinstance(item, Tool) and not callable(getattr(item, "main", None)):
-        raise TypeError(f"{type(item).__name__} needs a main() method that runs the call.")
+        if not options_of([item]).get("external"):
+            raise TypeError(f"{type(item).__name__} needs a main() method that runs the call.")
     if isinstance(item, ToolSpec) or _is_stateful(item):
         return item
     if not callable(item):
@@ -206,6 +222,7 @@ def _checked(item: Any) -> Any:
 def _options_in(layers: list[Any]) -> Json:
     is_generator = any(map(inspect.isgeneratorfunction, layers))
     options = {**options_of(layers), "is_generator": is_generator}
+    options["context_parameter"] = context_parameter(layers)
     # A Tool's own `main`, passed on its own, still has the options of its class.
     owners = (layer.__self__ for layer in layers if inspect.ismethod(layer))
     for owner in owners:
@@ -223,7 +240,8 @@ def _class_spec(item: Tool) -> ToolSpec | None:
         raise SchemaError(
             f"{type(item).__name__}.tool_def() must return tool_def_gen(...) or None."
         )
-    layers = layers_of(item.main)
+    main = getattr(item, "main", lambda: None)  # an external tool needs none
+    layers = layers_of(main)
     options = {"name": function["name"], "description": function.get("description") or ""}
     options |= options_of([item]) | _options_in(layers)
     if getattr(item, "needs_approval", False):  # an easy slip, and a costly one to ignore
@@ -236,7 +254,7 @@ def _class_spec(item: Tool) -> ToolSpec | None:
         parameters, bound = parameters_of(layers)
         optional = bound | {p.name for p in parameters if p.default is not p.empty}
         schema["required"] = [field for field in schema["properties"] if field not in optional]
-    return ToolSpec(input_schema=schema, implementation=item, function=item.main, **options)
+    return ToolSpec(input_schema=schema, implementation=item, function=main, **options)
 
 
 def _refuse_duplicates(specs: list[ToolSpec]) -> list[ToolSpec]:
@@ -246,3 +264,11 @@ def _refuse_duplicates(specs: list[ToolSpec]) -> list[ToolSpec]:
             raise SchemaError(f"Two tools are named {spec.name!r}. Rename one: @tool(name=...).")
         seen.add(spec.name)
     return specs
+
+
+def checked_choice(choice: object) -> str:
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice).get("name")
+    if not isinstance(choice, str):
+        raise TypeError('tool_choice is "auto", "none", "required", or the name of a tool.')
+    return choice

@@ -1,8 +1,8 @@
 """What `chat` yields. Each delta is a dict; check `delta["type"]` to narrow it."""
 
-from __future__ import annotations
+from typing import Any, Literal
 
-from typing import Any, Literal, TypedDict
+from typing_extensions import NotRequired, TypedDict
 
 from stepframe._types.partial_json import PartialJson
 from stepframe._types.results import Citation, Reason, Status
@@ -16,7 +16,7 @@ class TextDelta(TypedDict):
     step: int
     delta: str
     content: str
-    partial: Any
+    partial: NotRequired[Any]
 
 
 class ReasoningDelta(TypedDict):
@@ -28,7 +28,10 @@ class ReasoningDelta(TypedDict):
 
 
 class ToolCallDelta(TypedDict):
-    """A call that runs when the next delta is asked for. `arguments` is a JSON string."""
+    """A call that runs when the next delta is asked for. `arguments` is a JSON string.
+
+    `resumed` is true if the call was announced before, and the turn paused or stopped in between.
+    """
 
     type: Literal["tool_call"]
     step: int
@@ -36,6 +39,7 @@ class ToolCallDelta(TypedDict):
     name: str
     arguments: str
     plan: str
+    resumed: bool
 
 
 class ToolProgressDelta(TypedDict):
@@ -61,7 +65,7 @@ class ToolResponseDelta(TypedDict):
 
 
 class RetryDelta(TypedDict):
-    """This step's answer failed validation and is void. A repair follows."""
+    """This step's answer was refused and is void. The model is asked again."""
 
     type: Literal["retry"]
     step: int
@@ -75,8 +79,17 @@ class CitationDelta(Citation):
     step: int
 
 
+class PendingCall(TypedDict):
+    """A call that waits. `arguments` is a JSON string, and `why` is a hook's reason, if any."""
+
+    id: str
+    name: str
+    arguments: str
+    why: str | None
+
+
 class DoneDelta(TypedDict):
-    """The last delta of a turn."""
+    """The last delta of a turn. `pending` is empty unless the reason is `paused`."""
 
     type: Literal["done"]
     step: int
@@ -84,6 +97,7 @@ class DoneDelta(TypedDict):
     text: str
     output: Any
     usage: Usage
+    pending: list[PendingCall]
 
 
 Delta = (
@@ -118,7 +132,7 @@ class GrowingText:
         self._pieces: list[str] = []
         self._parser, self._parsed = PartialJson(), 0
 
-    def add(self, piece: str, step: int) -> LazyTextDelta:
+    def add(self, piece: str, step: int) -> "LazyTextDelta":
         self._pieces.append(piece)
         self.length += len(piece)
         delta = LazyTextDelta(type="text", step=step, delta=piece)

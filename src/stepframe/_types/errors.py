@@ -53,6 +53,10 @@ class StreamInterrupted(ModelError):
 class LimitExceeded(StepframeError):
     """`max_steps` or `max_usd` was reached. `chat()` carries on once there is room."""
 
+    def __init__(self, text: str, *, limit: str = "max_steps") -> None:
+        super().__init__(text)
+        self.limit = limit
+
 
 class OutputError(StepframeError):
     """The answer was cut off, refused, or stayed invalid. `text` is what the model wrote.

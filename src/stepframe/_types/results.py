@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Generic, Literal, TypedDict
+
+from typing_extensions import TypeVar
 
 from stepframe._types.usage import Usage
 
-Status = Literal["ok", "error", "cancelled", "pending", "needs_approval", "interrupted", "partial"]
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
+Status = Literal[
+    "ok",
+    "error",
+    "cancelled",
+    "pending",
+    "needs_approval",
+    "needs_response",
+    "interrupted",
+    "partial",
+]
 Reason = Literal["stop", "length", "refusal", "paused", "stopped"]
 CitedBy = Literal["provider", "model", "match"]
 
 
 @dataclass
 class ToolCall:
-    """A model's request to run a tool. `before_call` may edit `arguments`."""
+    """A model's request to run a tool. `before_call` may edit `arguments`.
+
+    In `agent.pending`, `agent` is the path to the sub-agent that made the call, such as
+    `"billing/clerk"`, or `None` for a call of the agent's own.
+    """
 
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
     tool_call_id: str | None = None
+    agent: str | None = None
 
 
 @dataclass
@@ -55,11 +72,19 @@ class Citation(TypedDict):
 
 
 @dataclass
-class Result:
-    """How a turn ended: the final `text`, the parsed `output` in `json_mode`, and its `usage`."""
+class Result(Generic[OutputT]):
+    """How a turn ended.
+
+    Attributes:
+        text: The final answer, without the plans that came before it.
+        output: The parsed answer in `json_mode`. It is `None` unless `reason` is `"stop"`.
+        citations: The answer's citations.
+        usage: What this turn has used, over any pauses.
+        reason: `"stop"`, `"length"`, `"refusal"`, `"paused"` or `"stopped"`.
+    """
 
     text: str
-    output: Any
+    output: OutputT
     citations: list[Citation]
     usage: Usage
     reason: Reason

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from _thread import allocate_lock
+import threading
 from typing import Any, TypedDict, cast
 
 from stepframe._types.errors import LimitExceeded
@@ -47,13 +47,19 @@ def add_usage(a: Usage, b: Usage) -> Usage:
 class Ledger:
     """A running total that also counts towards its parents: a turn's, an agent's, a caller's."""
 
-    _lock = allocate_lock()  # parallel sub-agents add to one parent
+    _lock = threading.Lock()  # parallel sub-agents add to one parent
 
     def __init__(self, *parents: Ledger, max_usd: float | None = None) -> None:
         self.usage = no_usage()
         self.spent = 0.0  # the part whose price is known
         self.max_usd = max_usd
+        self.count_towards(*parents)
+
+    def count_towards(self, *parents: Ledger) -> None:
         self.above: set[Ledger] = {up for parent in parents for up in (parent, *parent.above)}
+
+    def state(self) -> dict[str, Any]:
+        return {**self.usage, "spent": self.spent}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Ledger:
@@ -77,5 +83,6 @@ class Ledger:
             if ledger.max_usd is not None and ledger.spent >= ledger.max_usd:
                 raise LimitExceeded(
                     f"Spent ${ledger.spent:.6g} of max_usd={ledger.max_usd:g}. "
-                    "Raise agent.max_usd and call chat() to carry on."
+                    "Raise agent.max_usd and call chat() to carry on.",
+                    limit="max_usd",
                 )

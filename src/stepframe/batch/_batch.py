@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from stepframe._agent import Agent
-from stepframe._schemas.output import checked_output
+from stepframe._agent import Agent, output_of
 from stepframe._settings import checked_number
 from stepframe._types.errors import StepframeError
 from stepframe.batch._budget import Budget
@@ -64,9 +63,8 @@ class Batch:
             self._lanes = workers or getattr(executor, "_max_workers", os.cpu_count() or 1)
         self._budget = Budget(checked_number("max_usd", max_usd, 0, whole=False, none=True))
         self._runner = RowRunner(make_agent, json_mode, max_usd)
-        agent, output = self._runner.agent(), None
-        if json_mode is not False and json_mode is not None:
-            output = checked_output(agent.structured_outputs() if json_mode is True else json_mode)
+        agent = self._runner.agent()
+        output = output_of(agent, json_mode)
         self._first_agent: Agent | None = agent
         self._table = ResultTable(self._inputs.index, output)
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, agent, output)

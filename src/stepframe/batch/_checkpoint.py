@@ -14,7 +14,7 @@ from collections import defaultdict
 from datetime import datetime, timezone
 from typing import Any
 
-from stepframe._agent import Agent, Path, _of
+from stepframe._agent import Agent, Path, conversation_of
 from stepframe._content.rendering import user_content
 from stepframe._content.values import json_text
 from stepframe._history.rows import Row
@@ -29,10 +29,10 @@ SESSION_ROWS = 5000  # a session is read whole, so this bounds the memory that r
 
 class Checkpoint:
     def __init__(self, db: Path, agent: Agent, output: Output | None) -> None:
-        conversation = _of(agent)
+        conversation = conversation_of(agent)
         self._db, self._store = db, _new_store(db)
         columns = [[column, "object"] for column in ("key", "output", "error")]
-        self._state, self._rows = conversation.state() | {"columns": columns}, 0
+        self._state, self._rows = conversation.state.dump()[1] | {"columns": columns}, 0
         schema = output and (output.schema or {})
         self._agent = _digest(
             [conversation.settings.routes[0].model.name, agent.to_openai(), schema]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stepframe._agent import Agent, _of
+from stepframe._agent import Agent, conversation_of
 from stepframe._loop.request import LONGEST_HINT
 from stepframe._loop.turn import PACER
 from stepframe._types.errors import (
@@ -55,7 +55,7 @@ class RowRunner:
         agent = self.make_agent()
         if not isinstance(agent, Agent):
             raise TypeError(f"make_agent must return an Agent, not a {type(agent).__name__}.")
-        if _of(agent).ledger.above:
+        if conversation_of(agent).state.ledger.above:
             raise ValueError(
                 "make_agent returned an agent that has already had a row. It must build a new "
                 "one on each call, as in lambda: Agent(...)."
@@ -69,7 +69,7 @@ class RowRunner:
         PACER.set(RowLimiter(pace))
         try:
             ready = self.agent() if agent is None else agent
-            _of(ready).ledger.above.add(ledger)
+            conversation_of(ready).state.ledger.above.add(ledger)
             outcome = await self._answer(ready, message)
         except (NotStarted, asyncio.CancelledError):
             outcome = Outcome("skipped", STOPPED)
@@ -91,7 +91,11 @@ class RowRunner:
         if result.reason == "paused":
             return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
         output = result.output
-        if (wanted := _of(agent).turn_settings.output) and wanted.type and result.reason == "stop":
+        if (
+            (wanted := conversation_of(agent).state.turn_settings.output)
+            and wanted.type
+            and result.reason == "stop"
+        ):
             output = wanted.type.dump(output)
         return Outcome("ok", None, result.text, output)
 

@@ -1,79 +1,37 @@
-"""Handles: whole tables for the tools that take them, and the rest of a result for the model."""
+"""`read_result`: the built-in tool that gives a model the rest of a long result."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from stepframe._content.rendering import READER
 from stepframe._content.tables import WHOLE_ROWS, as_csv, as_frame, is_numbered
-from stepframe._history.history import History
+from stepframe._history.rows import Row
+from stepframe._tools.context import ToolContext
+from stepframe._tools.tables import handles_in, look_up
 from stepframe._tools.tool import ToolSpec
 from stepframe._types.json import Json
-from stepframe._types.usage import Ledger
 from stepframe.schema import Int, Object, Str
 
 _NOTE_ROOM = 120
 
 
-@dataclass
-class Scope:
-    """What a built-in tool gets of its caller."""
-
-    history: History
-    ledger: Ledger
-
-
-def look_up(history: History, handle: str, kind: str = "") -> Any:
-    kept: dict[str, Any] = {}
-    for row in history.rows:
-        if row.is_mutable:
-            kept.update(row.rendered(history.limit).kept)
-    known = [name for name in kept if name.startswith(kind)]
-    if handle not in known:
-        listed = ", ".join(known[-50:]) or "none yet"
-        raise ValueError(
-            f"{handle!r:.80} is not a {kind or 'known'} handle. The handles are: {listed}"
-        )
-    return kept[handle]
-
-
-def with_tables(value: Any, schema: Any, history: History) -> Any:
-    """The value, with a copy of the table in place of each handle that the schema declares."""
-    if not isinstance(schema, dict):
-        return value
-    if schema.get("x-table") and isinstance(value, str):
-        return as_frame(look_up(history, value, "table")).copy()
-    options = schema.get("anyOf", ())
-    if isinstance(value, str) and any(
-        o.get("type") == "string" and not o.get("x-table") for o in options
-    ):
-        options = options if re.fullmatch(r"table_\w{8}", value) else ()
-    for option in options:
-        value = with_tables(value, option, history)
-    if isinstance(value, dict):
-        fields, rest = schema.get("properties", {}), schema.get("additionalProperties")
-        return {key: with_tables(v, fields.get(key, rest), history) for key, v in value.items()}
-    if isinstance(value, list):
-        return [with_tables(item, schema.get("items"), history) for item in value]
-    return value
-
-
-def with_reader(specs: list[ToolSpec], history: History) -> list[ToolSpec]:
+def with_reader(specs: list[ToolSpec], rows: list[Row]) -> list[ToolSpec]:
     """Add the reader once a text was cut, or a table was and no other tool could read it."""
     cut = preview = False
-    for row in history.rows:
+    for row in rows:
         if shown := row.cache:
             cut, preview = cut or shown.is_cut, preview or shown.has_preview
     needed = cut or (preview and not any(spec.takes_tables for spec in specs))
     return [*specs, READER_SPEC] if needed and all(s.name != READER for s in specs) else specs
 
 
-def _read(scope: Scope, handle: str, offset: int = 0, search: str = "") -> str:
-    whole = look_up(scope.history, handle)
-    room = max(scope.history.limit - _NOTE_ROOM, scope.history.limit // 2)
+def _read(context: ToolContext, handle: str, offset: int = 0, search: str = "") -> str:
+    history = context._history
+    whole = look_up(handles_in(history), handle, "known")
+    room = max(history.limit - _NOTE_ROOM, history.limit // 2)
     if not isinstance(whole, str):
         return _read_table(as_frame(whole), int(offset), search, room)
     if not search:
@@ -120,5 +78,5 @@ READER_SPEC = ToolSpec(
     _PARAMETERS,
     implementation=_read,
     function=_read,
-    takes_scope=True,
+    context_parameter="context",
 )
