@@ -1,4 +1,24 @@
-"""Starting rows and taking in their outcomes. Budget, checkpoint and progress stay here."""
+"""Starting rows and taking in their outcomes. Budget, checkpoint and progress stay here.
+
+`run_batch` gives every row the same agent. A caller that needs more builds a `Batch` itself:
+
+    batch = Batch(inputs, arguments, plan_of, copies=6)
+    wait_blocking(batch.run(), batch.interrupt)  # or: await wait_async(...)
+    frame, kept = batch.results(), batch.kept
+
+Each input then becomes `copies` rows, one after another, with the input's label in the index.
+`plan_of(item, copy)` gives the `RowPlan` of each. It may be called more than once for a row, and
+is called with `None` if there are no inputs.
+
+- `make_agent` builds the row's agent. Give the same object for all rows of one kind, since the
+  checkpoint and the budget learn about each one once.
+- `salt` is text that joins the row's key in the checkpoint.
+- `keep(result, agent)` may be async. It runs where the row ran, once the row is `ok`. Its JSON
+  value goes in `batch.kept`, by row, and in the checkpoint; any other row has `None`. An exception
+  in it stops the batch, and `results()` raises it.
+
+With an executor a plan is pickled, so build `keep` with `functools.partial`.
+"""
 
 from __future__ import annotations
 
@@ -6,74 +26,69 @@ import asyncio
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from stepframe._agent import Agent, output_of
-from stepframe._settings import checked_number
+from stepframe._content.rendering import user_content
 from stepframe._types.errors import StepframeError
+from stepframe.batch._arguments import BatchArguments, checked_arguments
 from stepframe.batch._budget import Budget
-from stepframe.batch._checkpoint import Checkpoint
+from stepframe.batch._checkpoint import Checkpoint, agent_key, row_key
 from stepframe.batch._executor import submit
 from stepframe.batch._inputs import Inputs
 from stepframe.batch._rate_limit import RateLimiter
 from stepframe.batch._results import ResultTable
-from stepframe.batch._row import STOPPED, Outcome, RowRunner, failed
+from stepframe.batch._row import STOPPED, BatchRow, Outcome, RowPlan, RowRunner, failed, new_agent
 
 with warnings.catch_warnings():  # a notebook without ipywidgets gets the text bar, which is fine
     warnings.simplefilter("ignore")
     from tqdm.auto import tqdm
 
+BLANK = "The input is missing or blank."
 SAME_FAILURES = 25  # with no success among them, they are not the fault of their rows
-
-
-class BatchRow(NamedTuple):
-    at: int
-    message: Any
-    key: str  # in the checkpoint
 
 
 class Batch:
     def __init__(
         self,
-        make_agent: Any,
         inputs: Any,
-        prompt: Any,
-        json_mode: Any,
-        concurrency: int,
-        max_usd: float | None,
-        checkpoint: Any,
-        executor: Executor | None,
-        workers: int | None,
-        progress: bool,
+        arguments: BatchArguments,
+        plan_of: Callable[[Any, int], RowPlan],
+        copies: int = 1,
     ) -> None:
-        if not callable(make_agent):
-            raise TypeError("make_agent must build a new agent, as in lambda: Agent(...).")
-        if not isinstance(executor, Executor | None):
-            raise TypeError("executor must be an Executor, such as Dask's client.get_executor().")
-        if checked_number("workers", workers, 1, none=True) and executor is None:
-            raise ValueError("workers is the size of an executor. Without one, set concurrency.")
-        self._inputs, self._executor = Inputs(inputs, prompt), executor
-        self._concurrency = self._lanes = checked_number("concurrency", concurrency, 1)
+        given = checked_arguments(arguments)
+        self._inputs, self._plan_of, self._copies = Inputs(inputs, given["prompt"]), plan_of, copies
+        self._executor = executor = given["executor"]
+        self._concurrency = self._lanes = given["concurrency"]
         if executor is not None:
-            self._lanes = workers or getattr(executor, "_max_workers", os.cpu_count() or 1)
-        self._budget = Budget(checked_number("max_usd", max_usd, 0, whole=False, none=True))
-        self._runner = RowRunner(make_agent, json_mode, max_usd)
-        agent = self._runner.agent()
-        output = output_of(agent, json_mode)
-        self._first_agent: Agent | None = agent
-        self._table = ResultTable(self._inputs.index, output)
-        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, agent, output)
-        self._pace, self._shows_progress = RateLimiter(), progress
+            self._lanes = given["workers"] or getattr(executor, "_max_workers", os.cpu_count() or 1)
+        self._budget = Budget(given["max_usd"])
+        self._runner = RowRunner(given["json_mode"], given["max_usd"])
+        make_agent = plan_of(next(iter(self._inputs), (0, None))[1], 0).make_agent
+        agent = new_agent(make_agent)
+        self._first = make_agent  # so that its id stays unique
+        self._unused = {id(make_agent): agent}  # built to be looked at; a row can still have it
+        index = self._inputs.index if copies == 1 else self._inputs.index.repeat(copies)
+        self._table = ResultTable(index, output_of(agent, given["json_mode"]))
+        self.kept: list[Any] = [None] * len(index)
+        db = given["checkpoint"]
+        self._checkpoint = None if db is None else Checkpoint(db, agent)
+        self._kinds: dict[int, tuple[object, str]] = {}  # holding make_agent keeps its id unique
+        self._pace, self._shows_progress = RateLimiter(), given["progress"]
         self._bar: Any = None
         self._flying: dict[asyncio.Task[list[Outcome]], list[BatchRow]] = {}
         self._landed: asyncio.Queue[asyncio.Task[list[Outcome]]] = asyncio.Queue()
         self._error: BaseException | None = None
         self._alike: list[str | None] | None = []  # the errors so far, until two rows differ
+
+    @classmethod
+    def of(cls, make_agent: Callable[[], Agent], inputs: Any, arguments: BatchArguments) -> Batch:
+        plan = RowPlan(make_agent)
+        return cls(inputs, arguments, lambda item, copy: plan)
 
     async def run(self) -> None:
         try:
@@ -81,7 +96,7 @@ class Batch:
                 if self._checkpoint:
                     stack.push_async_callback(self._checkpoint.close)
                     await self._resume(self._checkpoint)
-                rows, left = len(self._inputs.index), self._table.status.count(None)
+                rows, left = len(self.kept), self._table.status.count(None)
                 if self._shows_progress:
                     shown: Any = {"unit": "row", "postfix": self._summary(), "miniters": 1}
                     self._bar = stack.enter_context(tqdm(total=rows, initial=rows - left, **shown))
@@ -133,20 +148,35 @@ class Batch:
 
     def _jobs(self) -> Iterator[BatchRow]:
         """The rows that are still open. Those with no message are settled on the way."""
-        for at, item in self._inputs:
-            if self._error is not None:
-                return
-            if self._table.status[at] is not None:
+        for position, item in self._inputs:
+            rows = range(position * self._copies, (position + 1) * self._copies)
+            if not (rows_open := [at for at in rows if self._table.status[at] is None]):
                 continue
             try:
-                if (message := self._inputs.message(item)) is None:
-                    self._record(at, Outcome("skipped", "The input is missing or blank."))
-                    continue
-                key = self._checkpoint.key(message) if self._checkpoint else ""
+                message = self._inputs.message(item)
+                content = user_content(message) if self._checkpoint and message is not None else ""
+                settled = Outcome("skipped", BLANK) if message is None else None
             except Exception as error:
-                self._record(at, failed(error))
-            else:
-                yield BatchRow(at, message, key)
+                settled = failed(error)
+            for at in rows_open:
+                if self._error is not None:
+                    return
+                if settled:
+                    self._record(at, settled)
+                    continue
+                plan = self._plan_of(item, at - rows.start)
+                key = row_key(self._kind(plan), content, plan.salt) if self._checkpoint else ""
+                yield BatchRow(at, message, plan, key)
+
+    def _kind(self, plan: RowPlan) -> str:
+        if (kind := id(plan.make_agent)) not in self._kinds:
+            if kind not in self._unused:
+                self._unused[kind] = new_agent(plan.make_agent)
+            self._kinds[kind] = (
+                plan.make_agent,
+                agent_key(self._unused[kind], self._runner.json_mode),
+            )
+        return self._kinds[kind][1]
 
     async def _run_rows(self, slice_size: int) -> None:
         jobs, flying = self._jobs(), 0
@@ -159,7 +189,7 @@ class Batch:
                     job, flying = next(jobs, None), flying + 1
                 if not chosen:
                     break
-                task = asyncio.create_task(self._work([one.message for one in chosen]))
+                task = asyncio.create_task(self._work(chosen))
                 task.add_done_callback(self._landed.put_nowait)
                 self._flying[task] = chosen
             if not self._flying:
@@ -175,11 +205,11 @@ class Batch:
         is_sound = self._error is None and len(self._alike or ()) < SAME_FAILURES
         return is_sound and flying < self._concurrency and self._budget.admits(flying)
 
-    async def _work(self, messages: list[Any]) -> list[Outcome]:
+    async def _work(self, rows: list[BatchRow]) -> list[Outcome]:
         if self._executor is not None:
-            return await submit(self._executor, self._runner, messages)
-        agent, self._first_agent = self._first_agent, None
-        return [await self._runner.run(messages[0], self._pace, agent)]
+            return await submit(self._executor, self._runner, rows)
+        agent = self._unused.pop(id(rows[0].plan.make_agent), None)
+        return [await self._runner.run(rows[0], self._pace, agent)]
 
     async def _take_in(self) -> int:
         """Record and store all that has landed. No row takes their place until they are stored."""
@@ -202,6 +232,7 @@ class Batch:
 
     def _record(self, at: int, outcome: Outcome) -> None:
         self._table.add(at, outcome)
+        self.kept[at] = outcome.kept
         self._budget.add(outcome)
         if self._bar is not None:
             self._bar.set_postfix_str(self._summary(), refresh=False)

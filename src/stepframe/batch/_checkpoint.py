@@ -14,11 +14,9 @@ from collections import defaultdict
 from datetime import datetime, timezone
 from typing import Any
 
-from stepframe._agent import Agent, Path, conversation_of
-from stepframe._content.rendering import user_content
+from stepframe._agent import Agent, JsonMode, Path, conversation_of, output_of
 from stepframe._content.values import json_text
 from stepframe._history.rows import Row
-from stepframe._schemas.output import Output
 from stepframe._storage.store import Store
 from stepframe.batch._row import Outcome
 from stepframe.sessions import Sessions
@@ -28,15 +26,11 @@ SESSION_ROWS = 5000  # a session is read whole, so this bounds the memory that r
 
 
 class Checkpoint:
-    def __init__(self, db: Path, agent: Agent, output: Output | None) -> None:
+    def __init__(self, db: Path, agent: Agent) -> None:
         conversation = conversation_of(agent)
         self._db, self._store = db, _new_store(db)
-        columns = [[column, "object"] for column in ("key", "output", "error")]
+        columns = [[column, "object"] for column in ("key", "output", "error", "kept")]
         self._state, self._rows = conversation.state.dump()[1] | {"columns": columns}, 0
-        schema = output and (output.schema or {})
-        self._agent = _digest(
-            [conversation.settings.routes[0].model.name, agent.to_openai(), schema]
-        )
 
     async def open(self) -> dict[str, list[Outcome]]:
         """What earlier calls stored under each key, oldest first."""
@@ -52,13 +46,16 @@ class Checkpoint:
             if name.startswith(PREFIX) and (stored := Store(self._db, name).read()):
                 for row in stored[0]:
                     extra = row.extra or {}
-                    answer = (row.content, extra.get("output"), row.usd, row.usd or 0.0)
+                    answer = (
+                        row.content,
+                        extra.get("output"),
+                        row.usd,
+                        row.usd or 0.0,
+                        extra.get("kept"),
+                    )
                     outcome = Outcome("ok" if row.status == "ok" else "error", None, *answer)
                     found[extra.get("key", "")].append(outcome)
         return found
-
-    def key(self, message: Any) -> str:
-        return _digest([self._agent, user_content(message)])
 
     async def add(self, done: list[tuple[str, Outcome]]) -> None:
         if rows := [_row(key, one) for key, one in done if one.status == "ok" or one.spent]:
@@ -73,13 +70,23 @@ class Checkpoint:
         self._rows += len(rows)
 
 
+def agent_key(agent: Agent, json_mode: JsonMode) -> str:
+    output = output_of(agent, json_mode)
+    name = conversation_of(agent).settings.routes[0].model.name
+    return _digest([name, agent.to_openai(), output and (output.schema or {})])
+
+
+def row_key(agent: str, content: Any, salt: str) -> str:
+    return _digest([agent, content, salt] if salt else [agent, content])
+
+
 def _new_store(db: Path) -> Store:
     now = datetime.now(timezone.utc)
     return Store(db, f"{PREFIX}{now:%Y-%m-%dT%H:%M:%S.%f}/{os.urandom(4).hex()}")
 
 
 def _row(key: str, outcome: Outcome) -> Row:
-    extra = {"key": key, "output": outcome.output, "error": outcome.error}
+    extra = {"key": key, "output": outcome.output, "error": outcome.error, "kept": outcome.kept}
     status: Any = "ok" if outcome.status == "ok" else "error"
     return Row("assistant", outcome.text or "", status=status, usd=outcome.usd, extra=extra)
 

@@ -6,18 +6,17 @@ import asyncio
 import os
 from concurrent.futures import Executor
 from functools import lru_cache
-from typing import Any
 
 from stepframe._types.errors import StepframeError
 from stepframe.batch._rate_limit import RateLimiter
-from stepframe.batch._row import STOPPED, Outcome, RowRunner
+from stepframe.batch._row import STOPPED, BatchRow, Outcome, RowRunner
 from stepframe.batch._waiting import wait_blocking
 
 
-async def submit(executor: Executor, runner: RowRunner, messages: list[Any]) -> list[Outcome]:
+async def submit(executor: Executor, runner: RowRunner, rows: list[BatchRow]) -> list[Outcome]:
     try:
         salt = os.urandom(8)  # Dask would run equal slices only once
-        return await asyncio.wrap_future(executor.submit(run_slice, runner, messages, salt))
+        return await asyncio.wrap_future(executor.submit(run_slice, runner, rows, salt))
     except Exception as error:
         fatal = StepframeError(
             f"The executor could not run a slice of rows: {error!r}. If a worker died, call again "
@@ -25,17 +24,17 @@ async def submit(executor: Executor, runner: RowRunner, messages: list[Any]) -> 
             "and json_mode to be defined at the top level of a module."
         )
         fatal.__cause__ = error
-        return [Outcome("skipped", STOPPED, fatal=fatal) for _ in messages]
+        return [Outcome("skipped", STOPPED, fatal=fatal) for _ in rows]
 
 
-def run_slice(runner: RowRunner, messages: list[Any], salt: bytes) -> list[Outcome]:
+def run_slice(runner: RowRunner, rows: list[BatchRow], salt: bytes) -> list[Outcome]:
     pace = _pace_of(runner.batch)
 
-    async def rows() -> list[Outcome]:
-        return await asyncio.gather(*(runner.run(message, pace) for message in messages))
+    async def run() -> list[Outcome]:
+        return await asyncio.gather(*(runner.run(row, pace) for row in rows))
 
     # A terminal sends Ctrl-C to the workers too. The caller decides what it means.
-    return wait_blocking(rows(), lambda signal: None)
+    return wait_blocking(run(), lambda signal: None)
 
 
 @lru_cache(maxsize=16)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from stepframe._agent import Agent, conversation_of
+from stepframe._content.values import to_jsonable
 from stepframe._loop.request import LONGEST_HINT
 from stepframe._loop.turn import PACER
 from stepframe._types.errors import (
@@ -20,10 +22,26 @@ from stepframe._types.errors import (
     UnknownPrice,
 )
 from stepframe._types.logs import log
+from stepframe._types.results import Result
 from stepframe._types.usage import Ledger
 from stepframe.batch._rate_limit import NotStarted, RateLimiter, RowLimiter
 
 STOPPED = "The batch stopped before this row was done."
+
+
+class RowPlan(NamedTuple):
+    """How one row is run. `_batch.py` describes it."""
+
+    make_agent: Callable[[], Agent]
+    salt: str = ""
+    keep: Callable[[Result[Any], Agent], Any] | None = None
+
+
+class BatchRow(NamedTuple):
+    at: int
+    message: Any
+    plan: RowPlan
+    key: str  # in the checkpoint
 
 
 @dataclass(slots=True)
@@ -34,6 +52,7 @@ class Outcome:
     output: Any = None  # as JSON values
     usd: float | None = 0.0
     spent: float = 0.0  # the part whose price is known
+    kept: Any = None  # what the plan's `keep` gave
     fatal: BaseException | None = None  # it would fail every other row too
 
 
@@ -42,35 +61,37 @@ def failed(error: BaseException) -> Outcome:
     return Outcome("error", f"{type(error).__name__}: {error}")
 
 
+def new_agent(make_agent: Callable[[], Agent]) -> Agent:
+    if not callable(make_agent):
+        raise TypeError("make_agent must build a new agent, as in lambda: Agent(...).")
+    agent = make_agent()
+    if not isinstance(agent, Agent):
+        raise TypeError(f"make_agent must return an Agent, not a {type(agent).__name__}.")
+    if conversation_of(agent).state.ledger.above:
+        raise ValueError(
+            "make_agent returned an agent that has already had a row. It must build a new "
+            "one on each call, as in lambda: Agent(...)."
+        )
+    return agent
+
+
 @dataclass
 class RowRunner:
-    """All that a worker needs besides the messages."""
+    """All that a worker needs besides the rows."""
 
-    make_agent: Callable[[], Agent]
     json_mode: Any
     max_usd: float | None
     batch: bytes = field(default_factory=lambda: os.urandom(8))
 
-    def agent(self) -> Agent:
-        agent = self.make_agent()
-        if not isinstance(agent, Agent):
-            raise TypeError(f"make_agent must return an Agent, not a {type(agent).__name__}.")
-        if conversation_of(agent).state.ledger.above:
-            raise ValueError(
-                "make_agent returned an agent that has already had a row. It must build a new "
-                "one on each call, as in lambda: Agent(...)."
-            )
-        return agent
-
-    async def run(self, message: Any, pace: RateLimiter, agent: Agent | None = None) -> Outcome:
+    async def run(self, row: BatchRow, pace: RateLimiter, agent: Agent | None = None) -> Outcome:
         """Never raises. It needs a task of its own, since it sets the context's pacer."""
         # The cap makes an unknown price an error, and ends a row that would never stop.
         ledger, ready = Ledger(max_usd=self.max_usd), None
         PACER.set(RowLimiter(pace))
         try:
-            ready = self.agent() if agent is None else agent
+            ready = new_agent(row.plan.make_agent) if agent is None else agent
             conversation_of(ready).state.ledger.above.add(ledger)
-            outcome = await self._answer(ready, message)
+            outcome = await self._answer(ready, row)
         except (NotStarted, asyncio.CancelledError):
             outcome = Outcome("skipped", STOPPED)
         except BaseException as error:  # sys.exit() in a tool must not end the event loop
@@ -86,8 +107,8 @@ class RowRunner:
         outcome.usd, outcome.spent = ledger.usage["usd"], ledger.spent
         return outcome
 
-    async def _answer(self, agent: Agent, message: Any) -> Outcome:
-        result = await agent.arun(message, json_mode=self.json_mode)
+    async def _answer(self, agent: Agent, row: BatchRow) -> Outcome:
+        result = await agent.arun(row.message, json_mode=self.json_mode)
         if result.reason == "paused":
             return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
         output = result.output
@@ -97,7 +118,20 @@ class RowRunner:
             and result.reason == "stop"
         ):
             output = wanted.type.dump(output)
-        return Outcome("ok", None, result.text, output)
+        try:
+            kept = row.plan.keep and await _kept(row.plan.keep, result, agent)
+        except Exception as error:
+            return replace(failed(error), fatal=error)
+        return Outcome("ok", None, result.text, output, kept=kept)
+
+
+async def _kept(keep: Callable[..., Any], result: Result[Any], agent: Agent) -> Any:
+    """A plain function may block, as a judge's `run` does, so it gets a thread."""
+    if inspect.iscoroutinefunction(keep):
+        value = keep(result, agent)
+    else:
+        value = await asyncio.to_thread(keep, result, agent)
+    return to_jsonable(await value if inspect.isawaitable(value) else value)
 
 
 def _fails_every_row(error: BaseException, pace: RateLimiter) -> bool:
