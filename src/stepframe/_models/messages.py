@@ -9,15 +9,17 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepframe._citations.markers import INSTRUCTION
 from stepframe._history.openai_messages import text_of
 from stepframe._history.rows import MAY_HAVE_RUN, ROLES
-from stepframe._models.model import Profile
 from stepframe._models.providers.base import Provider
 from stepframe._models.providers.registry import rules_of
 from stepframe._types.json import Json, encode
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 _NO_VISION = {

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
+from stepframe._models.providers.registry import PROVIDERS
 from stepframe._types.json import Json
 
 
@@ -38,8 +39,6 @@ class Model(Protocol):
             It is asked before every request. The first time, it may block. A wrapper returns
             `Profile.of(inner, options)`.
             """
-            from stepframe._models.providers.registry import profile_for
-
             return profile_for(self.name, "", {})
 
         @classmethod
@@ -87,5 +86,12 @@ class Profile:
     def of(model: Model, options: Json) -> Profile:
         """The model's own profile or, if it has none, the one that its name suggests."""
         own = getattr(model, "profile", None)
-        profile: Profile = own(options) if own else vars(Model)["profile"](model, options)
+        profile: Profile = own(options) if own else profile_for(model.name, "", {})
         return profile
+
+
+def profile_for(name: str, provider: str, entry: Json) -> Profile:
+    """`provider` is LiteLLM's name for it, or empty for a model outside LiteLLM."""
+    lower = name.lower()
+    rules = next(rules for rules in PROVIDERS if rules.serves(lower, provider))
+    return Profile(name, provider, rules.family, entry, **rules.abilities(lower, provider, entry))

@@ -7,9 +7,8 @@ from functools import lru_cache
 
 from stepframe._models import http
 from stepframe._models.litellm.prices import table_entry
-from stepframe._models.model import Profile
+from stepframe._models.model import Profile, profile_for
 from stepframe._models.providers.chat import ChatParser
-from stepframe._models.providers.registry import profile_for
 from stepframe._types.json import Json, encode
 
 _FOR_LITELLM = {

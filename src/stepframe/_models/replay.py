@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from stepframe._history.openai_messages import text_of
-from stepframe._models.model import Profile
 from stepframe._models.providers.base import Replay
 from stepframe._models.providers.registry import rules_of
 from stepframe._types.json import Json, copy_json, encode
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 
 def replay(messages: list[Json], tools: list[Json], profile: Profile) -> str | None:

@@ -11,8 +11,8 @@ from stepframe._models import http
 from stepframe._models.litellm import loading, wrapper
 from stepframe._models.litellm.prices import table_entry
 from stepframe._models.litellm.request import build_post
-from stepframe._models.model import Profile
-from stepframe._models.providers.registry import profile_for, rules_of
+from stepframe._models.model import Profile, profile_for
+from stepframe._models.providers.registry import rules_of
 from stepframe._types.errors import ModelError
 from stepframe._types.json import Json
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from stepframe._models.model import Profile
 from stepframe._models.providers.base import PASS_THROUGH, Provider, Replay
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._schemas.output import Output
 from stepframe._schemas.validation import subschemas
 from stepframe._types.json import Json
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 if TYPE_CHECKING:
     from stepframe._models.prepare import Draft

@@ -11,9 +11,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from stepframe._models.model import Profile
 from stepframe._models.providers.chat import FINISH_REASONS, ChatParser, StreamParser
 from stepframe._types.json import Json
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 if TYPE_CHECKING:
     from stepframe._models.prepare import Draft

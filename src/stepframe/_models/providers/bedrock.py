@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from stepframe._models.model import Profile
+from typing import TYPE_CHECKING
+
 from stepframe._models.providers.anthropic import Anthropic
 from stepframe._models.providers.base import Provider
 from stepframe._types.json import Json
 from stepframe.schema import tool_def_gen
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 
 class Bedrock(Provider):

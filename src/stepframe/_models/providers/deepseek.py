@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stepframe._models.model import Profile
 from stepframe._models.providers.base import PASS_THROUGH
 from stepframe._models.providers.openai import OpenAI
 from stepframe._types.json import Json
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 if TYPE_CHECKING:
     from stepframe._models.prepare import Draft

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
-from stepframe._models.model import Profile
 from stepframe._models.providers.base import PASS_THROUGH, Provider, Replay
 from stepframe._models.providers.responses import ResponsesParser
 from stepframe._types.json import Json
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 _GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from stepframe._models.model import Profile
+from typing import TYPE_CHECKING
+
 from stepframe._models.providers.anthropic import Anthropic, RelayedClaude
 from stepframe._models.providers.base import Provider
 from stepframe._models.providers.bedrock import Bedrock, BedrockClaude
@@ -13,7 +14,9 @@ from stepframe._models.providers.gemini import Gemini
 from stepframe._models.providers.mistral import Mistral
 from stepframe._models.providers.ollama import Ollama
 from stepframe._models.providers.openai import OpenAI
-from stepframe._types.json import Json
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 # The first that serves a model is its provider.
 PROVIDERS = (
@@ -32,13 +35,6 @@ PROVIDERS = (
 FAMILIES = {provider.family: provider for provider in PROVIDERS}
 ROUTES = {name: rules for rules in PROVIDERS for name in vars(type(rules)).get("routes", ())}
 _ENDPOINTS = {end: parser for rules in PROVIDERS for end, parser in rules.endpoints.items()}
-
-
-def profile_for(name: str, provider: str, entry: Json) -> Profile:
-    """`provider` is LiteLLM's name for it, or empty for a model outside LiteLLM."""
-    lower = name.lower()
-    rules = next(rules for rules in PROVIDERS if rules.serves(lower, provider))
-    return Profile(name, provider, rules.family, entry, **rules.abilities(lower, provider, entry))
 
 
 def rules_of(profile: Profile) -> Provider:
