@@ -13,10 +13,16 @@ from stepframe._loop.record import record
 from stepframe._loop.request import ask
 from stepframe._loop.turn import PACER, Turn
 from stepframe._models.options import checked_options
-from stepframe._models.prepare import Draft
+from stepframe._models.prepare import Draft, add_to_system
 from stepframe._schemas.validation import check_schema
 from stepframe._tools.read_result import with_reader
-from stepframe._tools.tool import ToolSpec, checked_choice, checked_tools, current_specs
+from stepframe._tools.tool import (
+    ToolSpec,
+    checked_choice,
+    checked_tools,
+    current_instructions,
+    current_specs,
+)
 from stepframe._types.errors import OutputError
 from stepframe._types.json import Json, copy_json, fix_surrogates
 from stepframe._types.results import ToolCall
@@ -38,6 +44,8 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
     if unsent:
         rows = [*rows[: -len(unsent)], replace(unsent[0], status="ok")]
     messages = to_request_messages(rows, history.limit)
+    for text in current_instructions(turn.tools):
+        add_to_system(messages, text)
     specs, options = with_reader(specs, rows), settings.options | turn_settings.options
     side_request = partial(_side_request, turn, options)
     step = Step(turn.step, messages, specs, options, history.notes, side_request)

@@ -81,11 +81,12 @@ def _ask_for_output(request: Json, output: Output, is_repair: bool, profile: Pro
         request["response_format"] = output.response_format()
     # A self-hosted server enforces a schema without showing it to the model.
     if not (native and output.schema and profile.schema_with_tools == "works"):
-        _instruct(request["messages"], output.instruction)
+        add_to_system(request["messages"], output.instruction)
 
 
-def _instruct(messages: list[Json], text: str) -> None:
-    if messages[0]["role"] != "system":
+def add_to_system(messages: list[Json], text: str) -> None:
+    """Add a paragraph to the end of the system message, in this list only."""
+    if not messages or messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": text})
     elif isinstance(content := messages[0]["content"], str):
         messages[0] = {**messages[0], "content": f"{content}\n\n{text}"}

@@ -67,7 +67,11 @@ class Tool:
 
 
 class ToolSource(Protocol):
-    """Several tools that go in `tools=[...]` as one, such as an MCP server's."""
+    """Several tools that go in `tools=[...]` as one, such as an MCP server's.
+
+    It may also have `current_instructions()`, whose text is added to the system message of each
+    request. Text that stays the same keeps the provider's cache valid.
+    """
 
     def current_tools(self) -> Iterable[Tool]: ...
 
@@ -173,6 +177,17 @@ def checked_tools(tools: Any) -> list[Any]:
 
 def current_specs(tools: list[Any]) -> list[ToolSpec]:
     return _refuse_duplicates([spec for item in tools for spec in _specs(item)])
+
+
+def current_instructions(tools: list[Any]) -> list[str]:
+    """What the tool sources add to the system message, in their order."""
+    texts = []
+    for item in tools:
+        while isinstance(item, WithOptions):
+            item = item.__wrapped__
+        if hasattr(type(item), "current_instructions") and (text := item.current_instructions()):
+            texts.append(text)
+    return texts
 
 
 def _specs(item: Any) -> list[ToolSpec]:
