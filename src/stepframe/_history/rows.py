@@ -11,7 +11,7 @@ from stepframe._content.parts import part_of
 from stepframe._content.rendering import Rendered, render_message, render_result
 from stepframe._content.values import SCALARS, json_text
 from stepframe._types.errors import HistoryError
-from stepframe._types.json import Json, parse
+from stepframe._types.json import Json, encode, parse
 from stepframe._types.results import Citation, Status
 
 ROLES = ("system", "user", "assistant", "tool")
@@ -77,8 +77,12 @@ class Row:
         return self.cache
 
 
-def new_call_id() -> str:
-    return os.urandom(5).hex()[:9]  # nine letters and digits suit every provider
+def new_call_id(seed: str = "") -> str:
+    """A random id or, given a seed, one that comes out the same in a replay."""
+    import hashlib
+
+    made = hashlib.sha256(encode(seed)).digest() if seed else os.urandom(5)
+    return made.hex()[:9]  # nine letters and digits suit every provider
 
 
 def checked_row(cells: Json, where: str) -> Row:
@@ -109,7 +113,8 @@ def checked_row(cells: Json, where: str) -> Row:
                 f'{where} is a tool row: its content must be {{"name": ..., "id": ...}}.'
             )
         if not content.get("id") or not isinstance(content["id"], str):
-            cells["content"] = {**content, "id": str(content.get("id") or new_call_id())}
+            seed = f"{where}/{content['name']}/{cells.get('arguments')}"
+            cells["content"] = {**content, "id": str(content.get("id") or new_call_id(seed))}
         cells["arguments"] = _checked_arguments(cells.get("arguments"), where)
     elif content is None:
         cells["content"] = ""

@@ -16,7 +16,7 @@ from stepframe._tools.written_calls import is_written_call
 from stepframe._types.errors import LimitExceeded, OutputError, UnknownPrice
 from stepframe._types.json import Json
 from stepframe._types.results import ToolResult
-from stepframe._types.usage import Ledger
+from stepframe._types.usage import PAYERS, Ledger
 
 NOT_A_CALL = (
     "That was a tool call written as text, so nothing was run. To use the tool, make a real tool "
@@ -106,7 +106,7 @@ def begin_turn(
         turn.number, turn.step = turn.number + 1, 0
         turn.add_message(message)
     if message is not None or not history.unfinished:
-        turn.ledger = state.turn_ledger = Ledger(state.ledger)
+        turn.ledger = state.turn_ledger = Ledger(state.ledger, *PAYERS.get())
     try:
         return (yield from run_traced(turn, steps))
     except BaseException as error:

@@ -39,7 +39,7 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
     for raw in raw_calls:
         call_id = fix_surrogates(raw.id)
         while not call_id or call_id in history.ids:
-            call_id = new_call_id()
+            call_id = new_call_id(reply.seed and f"{reply.seed}/{len(opened)}/{call_id}")
         history.ids.add(call_id)
         if raw.signed:
             data.setdefault("signed_calls", {})[call_id] = raw.signed

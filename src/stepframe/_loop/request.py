@@ -109,6 +109,10 @@ def _attempt(
     def account(error: BaseException | None) -> Answer:
         estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
         usage = reply.usage(estimate, target.prices or target.profile.entry, not target.prices)
+        if replayed := reply.replayed:  # it was paid for when it was recorded
+            usd = usage["usd"] if target.prices else replayed["usd"]
+            turn.ledger.add_replayed(usd, replayed["seconds"])
+            usage["usd"] = 0.0
         answer = Answer(reply, prepared, name, usage, time.perf_counter() - began)
         if billed := error is None or reply.is_billable:
             turn.ledger.add(usage)
@@ -172,8 +176,8 @@ def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
                 inherited = {name: value for name, value in options.items() if name in PORTABLE}
             elif not prices and not is_priced(profile.entry):
                 prices = first.prices
-        is_used = bool(targets) or not turns
-        if is_used and turn.ledger.capped and not prices and not is_priced(profile.entry):
+        is_paid = (bool(targets) or not turns) and not profile.is_free
+        if is_paid and turn.ledger.capped and not prices and not is_priced(profile.entry):
             raise UnknownPrice(
                 f"max_usd cannot be enforced, since the price of {profile.name} is unknown. "
                 'Give it as prices={"input": ..., "output": ...}, in USD per million tokens.'

@@ -65,6 +65,7 @@ class Profile:
         provider: LiteLLM's name for the provider. It is empty for a model outside LiteLLM.
         family: Whose rules the requests follow, such as `"anthropic"` or `"mistral"`.
         entry: The model's row in LiteLLM's price table. It is empty if the price is unknown.
+        is_free: It only replays, so `max_usd` needs no price for it.
         sees_images: If false, each image is replaced by a note.
         takes_schema: Whether `response_format` can be sent. If not, the schema is described.
         schema_with_tools: What `response_format` does to a request that also has tools.
@@ -81,6 +82,7 @@ class Profile:
     schema_with_tools: Literal["works", "mutes calls", "refused"] = "mutes calls"
     can_force_tool: bool = True
     binds_reasoning: bool = False
+    is_free: bool = False
 
     @staticmethod
     def of(model: Model, options: Json) -> Profile:

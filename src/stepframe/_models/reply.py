@@ -29,6 +29,8 @@ class Reply:
         self.spans: list[Span] = []  # the provider's own citations
         self.markers = Markers() if markers else None
         self.facts: Json = {}  # the response's id, model and service tier
+        self.seed = ""  # from a recording, so that the ids that we make up come out the same
+        self.replayed: Json | None = None  # the `usd` and `seconds` that it took when it was new
         self.counts = Counts()  # once `usage` has worked them out
         self._text = GrowingText(is_json)
         self._half = ""  # the first half of a surrogate pair that a chunk split
@@ -71,6 +73,8 @@ class Reply:
                 raise model_error(choice)
         if chunk.get("error"):
             raise model_error(chunk)
+        if recorded := chunk.get("recorded"):
+            self.seed, self.replayed = recorded["seed"], recorded.get("replayed")
         self._unseen += chunk.get("unseen", 0)
         if self.size + self._unseen > MAX_REPLY_CHARS:
             raise ModelError(f"The reply is over the limit of {MAX_REPLY_CHARS:,} characters.")

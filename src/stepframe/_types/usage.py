@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextvars import ContextVar
 from typing import Any, TypedDict, cast
 
 from stepframe._types.errors import LimitExceeded
@@ -32,11 +33,15 @@ def no_usage() -> Usage:
     )
 
 
+def add_usd(a: float | None, b: float | None) -> float | None:
+    return None if a is None or b is None else a + b
+
+
 def add_usage(a: Usage, b: Usage) -> Usage:
     return Usage(
         prompt_tokens=a["prompt_tokens"] + b["prompt_tokens"],
         completion_tokens=a["completion_tokens"] + b["completion_tokens"],
-        usd=None if a["usd"] is None or b["usd"] is None else a["usd"] + b["usd"],
+        usd=add_usd(a["usd"], b["usd"]),
         cached_tokens=a["cached_tokens"] + b["cached_tokens"],
         reasoning_tokens=a["reasoning_tokens"] + b["reasoning_tokens"],
         requests=a["requests"] + b["requests"],
@@ -52,6 +57,8 @@ class Ledger:
     def __init__(self, *parents: Ledger, max_usd: float | None = None) -> None:
         self.usage = no_usage()
         self.spent = 0.0  # the part whose price is known
+        self.replayed_usd: float | None = 0.0  # what replayed replies cost when they were new
+        self.replayed_seconds = 0.0
         self.max_usd = max_usd
         self.count_towards(*parents)
 
@@ -74,6 +81,12 @@ class Ledger:
                 ledger.usage = add_usage(ledger.usage, usage)
                 ledger.spent += usage["usd"] or 0.0
 
+    def add_replayed(self, usd: float | None, seconds: float) -> None:
+        with self._lock:
+            for ledger in (self, *self.above):
+                ledger.replayed_usd = add_usd(ledger.replayed_usd, usd)
+                ledger.replayed_seconds += seconds
+
     @property
     def capped(self) -> bool:
         return any(ledger.max_usd is not None for ledger in (self, *self.above))
@@ -86,3 +99,7 @@ class Ledger:
                     "Raise agent.max_usd and call chat() to carry on.",
                     limit="max_usd",
                 )
+
+
+# Turns that begin in this context also count here, as a judge's do in a batch's budget.
+PAYERS: ContextVar[tuple[Ledger, ...]] = ContextVar("stepframe_payers", default=())
