@@ -15,7 +15,10 @@ is called with `None` if there are no inputs.
 - `salt` is text that joins the row's key in the checkpoint.
 - `keep(result, agent)` may be async. It runs where the row ran, once the row is `ok`. Its JSON
   value goes in `batch.kept`, by row, and in the checkpoint; any other row has `None`. An exception
-  in it stops the batch, and `results()` raises it.
+  in it stops the batch, and `results()` raises it. What its own agents spend counts in the budget.
+- `repeat` numbers the rows that are meant to get different replies to the same request.
+
+`batch.work` has the tokens, cost, time and calls of each row that ran.
 
 With an executor a plan is pickled, so build `keep` with `functools.partial`.
 """
@@ -26,6 +29,7 @@ import asyncio
 import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from typing import Any
@@ -37,7 +41,7 @@ from stepframe._content.rendering import user_content
 from stepframe._types.errors import StepframeError
 from stepframe.batch._arguments import BatchArguments, checked_arguments
 from stepframe.batch._budget import Budget
-from stepframe.batch._checkpoint import Checkpoint, agent_key, row_key
+from stepframe.batch._checkpoint import Checkpoint, agent_key, digest, row_key
 from stepframe.batch._executor import submit
 from stepframe.batch._inputs import Inputs
 from stepframe.batch._rate_limit import RateLimiter
@@ -75,6 +79,9 @@ class Batch:
         index = self._inputs.index if copies == 1 else self._inputs.index.repeat(copies)
         self._table = ResultTable(index, output_of(agent, given["json_mode"]))
         self.kept: list[Any] = [None] * len(index)
+        self.work: list[Any] = [None] * len(index)
+        self._messages: Counter[str] = Counter()  # by digest
+        self._twins: dict[int, int] = {}  # by the input's position
         db = given["checkpoint"]
         self._checkpoint = None if db is None else Checkpoint(db, agent)
         self._kinds: dict[int, tuple[object, str]] = {}  # holding make_agent keeps its id unique
@@ -156,6 +163,10 @@ class Batch:
                 message = self._inputs.message(item)
                 content = user_content(message) if self._checkpoint and message is not None else ""
                 settled = Outcome("skipped", BLANK) if message is None else None
+                said = digest(message)
+                if position not in self._twins:
+                    self._twins[position] = self._messages[said]
+                    self._messages[said] += 1
             except Exception as error:
                 settled = failed(error)
             for at in rows_open:
@@ -166,7 +177,7 @@ class Batch:
                     continue
                 plan = self._plan_of(item, at - rows.start)
                 key = row_key(self._kind(plan), content, plan.salt) if self._checkpoint else ""
-                yield BatchRow(at, message, plan, key)
+                yield BatchRow(at, message, plan, key, said, self._twins[position])
 
     def _kind(self, plan: RowPlan) -> str:
         if (kind := id(plan.make_agent)) not in self._kinds:
@@ -232,7 +243,7 @@ class Batch:
 
     def _record(self, at: int, outcome: Outcome) -> None:
         self._table.add(at, outcome)
-        self.kept[at] = outcome.kept
+        self.kept[at], self.work[at] = outcome.kept, outcome.work
         self._budget.add(outcome)
         if self._bar is not None:
             self._bar.set_postfix_str(self._summary(), refresh=False)

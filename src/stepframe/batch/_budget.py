@@ -18,7 +18,8 @@ class Budget:
 
     def add(self, outcome: Outcome) -> None:
         self.spent += outcome.spent
-        self._dearest = max(self._dearest, outcome.spent)
+        recorded = (outcome.work or {}).get("usd") or 0.0  # the row after a replayed one may be new
+        self._dearest = max(self._dearest, outcome.spent, recorded)
         self._whole_rows += outcome.status in ("ok", "paused")  # a failed one may have cost little
 
     def admits(self, flying: int) -> bool:

@@ -29,7 +29,7 @@ class Checkpoint:
     def __init__(self, db: Path, agent: Agent) -> None:
         conversation = conversation_of(agent)
         self._db, self._store = db, _new_store(db)
-        columns = [[column, "object"] for column in ("key", "output", "error", "kept")]
+        columns = [[column, "object"] for column in ("key", "output", "error", "kept", "work")]
         self._state, self._rows = conversation.state.dump()[1] | {"columns": columns}, 0
 
     async def open(self) -> dict[str, list[Outcome]]:
@@ -52,6 +52,7 @@ class Checkpoint:
                         row.usd,
                         row.usd or 0.0,
                         extra.get("kept"),
+                        extra.get("work"),
                     )
                     outcome = Outcome("ok" if row.status == "ok" else "error", None, *answer)
                     found[extra.get("key", "")].append(outcome)
@@ -73,11 +74,11 @@ class Checkpoint:
 def agent_key(agent: Agent, json_mode: JsonMode) -> str:
     output = output_of(agent, json_mode)
     name = conversation_of(agent).settings.routes[0].model.name
-    return _digest([name, agent.to_openai(), output and (output.schema or {})])
+    return digest([name, agent.to_openai(), output and (output.schema or {})])
 
 
 def row_key(agent: str, content: Any, salt: str) -> str:
-    return _digest([agent, content, salt] if salt else [agent, content])
+    return digest([agent, content, salt] if salt else [agent, content])
 
 
 def _new_store(db: Path) -> Store:
@@ -87,11 +88,12 @@ def _new_store(db: Path) -> Store:
 
 def _row(key: str, outcome: Outcome) -> Row:
     extra = {"key": key, "output": outcome.output, "error": outcome.error, "kept": outcome.kept}
+    extra["work"] = outcome.work
     status: Any = "ok" if outcome.status == "ok" else "error"
     return Row("assistant", outcome.text or "", status=status, usd=outcome.usd, extra=extra)
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.sha256(json_text(value, lambda part: [part.fingerprint()]).encode()).hexdigest()[
         :32
     ]

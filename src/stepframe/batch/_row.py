@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import inspect
 import os
+import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -21,9 +23,10 @@ from stepframe._types.errors import (
     RateLimitError,
     UnknownPrice,
 )
+from stepframe._types.json import Json
 from stepframe._types.logs import log
 from stepframe._types.results import Result
-from stepframe._types.usage import Ledger
+from stepframe._types.usage import PAYERS, Ledger, add_usd
 from stepframe.batch._rate_limit import NotStarted, RateLimiter, RowLimiter
 
 STOPPED = "The batch stopped before this row was done."
@@ -35,6 +38,7 @@ class RowPlan(NamedTuple):
     make_agent: Callable[[], Agent]
     salt: str = ""
     keep: Callable[[Result[Any], Agent], Any] | None = None
+    repeat: int = 0
 
 
 class BatchRow(NamedTuple):
@@ -42,6 +46,12 @@ class BatchRow(NamedTuple):
     message: Any
     plan: RowPlan
     key: str  # in the checkpoint
+    digest: str  # of the message
+    twin: int  # how many earlier inputs have the same message
+
+
+# The batch's id and the row that is running, by which a recording tells equal requests apart.
+RUNNING: ContextVar[tuple[bytes, BatchRow] | None] = ContextVar("stepframe_row", default=None)
 
 
 @dataclass(slots=True)
@@ -53,6 +63,7 @@ class Outcome:
     usd: float | None = 0.0
     spent: float = 0.0  # the part whose price is known
     kept: Any = None  # what the plan's `keep` gave
+    work: Json | None = None  # what the agent used, with replayed replies as they were recorded
     fatal: BaseException | None = None  # it would fail every other row too
 
 
@@ -88,10 +99,12 @@ class RowRunner:
         # The cap makes an unknown price an error, and ends a row that would never stop.
         ledger, ready = Ledger(max_usd=self.max_usd), None
         PACER.set(RowLimiter(pace))
+        RUNNING.set((self.batch, row))
+        began = time.perf_counter()
         try:
             ready = new_agent(row.plan.make_agent) if agent is None else agent
             conversation_of(ready).state.ledger.above.add(ledger)
-            outcome = await self._answer(ready, row)
+            outcome = await self._answer(ready, row, ledger, began)
         except (NotStarted, asyncio.CancelledError):
             outcome = Outcome("skipped", STOPPED)
         except BaseException as error:  # sys.exit() in a tool must not end the event loop
@@ -104,10 +117,12 @@ class RowRunner:
                 outcome.error = f"This row alone used up the batch's max_usd={self.max_usd}."
             if ready is None or _fails_every_row(error, pace):
                 outcome.fatal, pace.closed = error, True
-        outcome.usd, outcome.spent = ledger.usage["usd"], ledger.spent
+        outcome.work = outcome.work or _work(ready, ledger, began)
+        outcome.usd = add_usd(outcome.usd, ledger.usage["usd"])
+        outcome.spent += ledger.spent
         return outcome
 
-    async def _answer(self, agent: Agent, row: BatchRow) -> Outcome:
+    async def _answer(self, agent: Agent, row: BatchRow, ledger: Ledger, began: float) -> Outcome:
         result = await agent.arun(row.message, json_mode=self.json_mode)
         if result.reason == "paused":
             return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
@@ -118,11 +133,27 @@ class RowRunner:
             and result.reason == "stop"
         ):
             output = wanted.type.dump(output)
-        try:
-            kept = row.plan.keep and await _kept(row.plan.keep, result, agent)
-        except Exception as error:
-            return replace(failed(error), fatal=error)
-        return Outcome("ok", None, result.text, output, kept=kept)
+        outcome, work = Outcome("ok", None, result.text, output), _work(agent, ledger, began)
+        if row.plan.keep:
+            PAYERS.set((judges := Ledger(max_usd=self.max_usd),))
+            try:
+                outcome.kept = await _kept(row.plan.keep, result, agent)
+            except Exception as error:
+                outcome = replace(failed(error), fatal=error)
+            outcome.usd, outcome.spent = judges.usage["usd"], judges.spent
+        outcome.work = work
+        return outcome
+
+
+def _work(agent: Agent | None, ledger: Ledger, began: float) -> Json:
+    rows = [] if agent is None else conversation_of(agent).state.history.rows
+    return {
+        "usd": add_usd(ledger.usage["usd"], ledger.replayed_usd),
+        "prompt_tokens": ledger.usage["prompt_tokens"],
+        "completion_tokens": ledger.usage["completion_tokens"],
+        "seconds": time.perf_counter() - began + ledger.replayed_seconds,
+        "calls": sum(row.role == "tool" and row.model is not None for row in rows),
+    }
 
 
 async def _kept(keep: Callable[..., Any], result: Result[Any], agent: Agent) -> Any:
