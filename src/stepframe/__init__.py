@@ -1,6 +1,7 @@
 """Multi-step tool-calling agents whose history is a pandas DataFrame. The manual is `llms.txt`."""
 
 from stepframe._agent import Agent
+from stepframe._content.files import File
 from stepframe._loop.hooks import AfterCall, BeforeCall, Step, StepHook
 from stepframe._models.litellm.model import LiteLLMModel
 from stepframe._models.model import Model, Profile
@@ -50,6 +51,7 @@ __all__ = [
     "ContextOverflow",
     "Delta",
     "DoneDelta",
+    "File",
     "HistoryError",
     "LimitExceeded",
     "LiteLLMModel",

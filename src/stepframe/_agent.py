@@ -121,7 +121,7 @@ class Agent:
         """Run one turn and yield its deltas. With no message, carry on an unfinished turn.
 
         Args:
-            user_message: Text, a PIL image, a `Path` to an image, a DataFrame, or a list of these.
+            user_message: Text, a `Path`, a `File`, a PIL image, a DataFrame, or a list of these.
             json_mode: A schema, any type that Pydantic validates, or True for the schema that
                 `structured_outputs()` returns.
 

@@ -72,14 +72,17 @@ def draw(figure: Any) -> Any:
 
 def data_url(picture: Any) -> str:
     """Encode an image or a figure, once for as long as it lives."""
-    key = id(picture)
-    if key not in _urls:
-        _urls[key] = _encode(draw(picture) if is_figure(picture) else upright(picture))
-        weakref.finalize(picture, _urls.pop, key, None)
-    return _urls[key]
+    if id(picture) not in _urls:
+        remember_url(picture, encode(draw(picture) if is_figure(picture) else upright(picture)))
+    return _urls[id(picture)]
 
 
-def _encode(image: Any) -> str:
+def remember_url(picture: Any, url: str) -> None:
+    _urls[id(picture)] = url
+    weakref.finalize(picture, _urls.pop, id(picture), None)
+
+
+def encode(image: Any) -> str:
     if not image.width or not image.height:
         raise ValueError("The image has no pixels.")
     image = _as_rgb(image)

@@ -1,4 +1,4 @@
-"""The parts of a message or a result that are not text: images and tables.
+"""The parts of a message or a result that are not text: images, files and tables.
 
 Everything that differs between the kinds is in their class. The history holds the user's own
 value, and `part_of` wraps it whenever it has to be copied, shown or sent.
@@ -6,11 +6,13 @@ value, and `part_of` wraps it whenever it has to be copied, shown or sent.
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from stepframe._content import images, tables
+from stepframe._content import image_files, images, tables
+from stepframe._content.files import File
 
 if TYPE_CHECKING:
     from stepframe._content.rendering import Rendered
@@ -42,7 +44,7 @@ class ImagePart(Part):
     def snapshot(self) -> Any:
         if images.is_figure(self.value):
             return images.copy_figure(self.value)
-        return images.upright(self.value)
+        return image_files.snapshot(self.value)
 
     def render(self, into: Rendered) -> str:
         into.parts.append({"type": "image_url", "image_url": {"url": self.fingerprint()}})
@@ -50,6 +52,35 @@ class ImagePart(Part):
 
     def fingerprint(self) -> str:
         return images.data_url(self.value)
+
+
+class FilePart(Part):
+    """A `File`. An image file becomes PIL images when it is copied into the history."""
+
+    value: File
+
+    def snapshot(self) -> Any:
+        if not (self.value.is_image and self.value.data):
+            return copy.copy(self.value)
+        pages = image_files.pages_of(self.value)
+        return pages[0] if len(pages) == 1 else pages
+
+    def render(self, into: Rendered) -> str:
+        file = self.value
+        if file.text is not None:  # every model takes text
+            return f"The file {file.name}:\n{file.text}"
+        if file.is_image and file.data:
+            return " ".join(ImagePart(page).render(into) for page in image_files.pages_of(file))
+        if file.is_image:
+            into.parts.append({"type": "image_url", "image_url": {"url": file.address}})
+            return f"[image {len(into.parts)}]"
+        source = {"file_id": file.address, "format": file.media_type}
+        source = source if file.address else {"file_data": file.data_url}
+        into.parts.append({"type": "file", "file": {"filename": file.name, **source}})
+        return f"[file {file.name}]"
+
+    def fingerprint(self) -> str:
+        return f"{self.value.name}\n{self.value.data_url}"
 
 
 class TablePart(Part):
@@ -71,6 +102,8 @@ class TablePart(Part):
 
 
 def part_of(value: Any) -> Part | None:
+    if isinstance(value, File):
+        return FilePart(value)
     if tables.is_table(value):
         return TablePart(value)
     return ImagePart(value) if images.is_image(value) or images.is_figure(value) else None

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepframe._content.binary import read_bytes, without_base64
-from stepframe._content.images import open_image
-from stepframe._content.parts import ImagePart, TablePart, part_of
+from stepframe._content.files import File
+from stepframe._content.parts import FilePart, ImagePart, TablePart, part_of
 from stepframe._content.tables import describe
 from stepframe._content.values import BYTES, json_text
 from stepframe._types.json import Json, fix_surrogates
@@ -72,7 +72,9 @@ def render_message(content: list[Any], seed: str, limit: int) -> Rendered:
             rendered.seed = seed + "".join(describe(item, "", limit)[:2])
             rendered.parts.append({"type": "text", "text": part.render(rendered)})
         elif part:
-            part.render(rendered)
+            attached, text = len(rendered.parts), part.render(rendered)
+            if len(rendered.parts) == attached:  # a text file
+                rendered.parts.append({"type": "text", "text": fix_surrogates(text)})
         else:
             rendered.parts.append({"type": "text", "text": item} if isinstance(item, str) else item)
     rendered.text = json_text([part for part in rendered.parts if part["type"] == "text"])
@@ -81,31 +83,22 @@ def render_message(content: list[Any], seed: str, limit: int) -> Rendered:
 
 def user_content(message: Any) -> str | list[Any]:
     """Check a user's message, and copy it into the form that the history keeps."""
-    items = list(message) if isinstance(message, list | tuple) else [message]
-    for position, item in enumerate(items):
-        if isinstance(item, os.PathLike):
-            items[position] = _read_image(item)
-        elif part := part_of(item):
-            items[position] = part.snapshot()
-        elif not isinstance(item, str):
+    items: list[Any] = []
+    for item in message if isinstance(message, list | tuple) else [message]:
+        if part := part_of(File(item) if isinstance(item, os.PathLike) else item):
+            copy = part.snapshot()
+            items += copy if isinstance(copy, list) else [copy]  # a TIFF has several pages
+        elif isinstance(item, str):
+            items.append(item)
+        else:
             raise TypeError(
-                "A message is text, a PIL image, a pathlib.Path to an image, a DataFrame, or a "
-                f"list of these; got {type(item).__name__}. To load a conversation, assign it to "
-                "agent.messages."
+                "A message is text, a pathlib.Path, a File, a PIL image, a DataFrame, or a list of "
+                f"these; got {type(item).__name__}. Wrap bytes in File(...). To load a "
+                "conversation, assign it to agent.messages."
             )
-        if isinstance(part := part_of(items[position]), ImagePart):
-            part.fingerprint()  # an image that cannot be encoded must not enter the history
     if all(isinstance(item, str) and not item.strip() for item in items):
         raise ValueError("The message is blank. Give some text, or call chat() to carry on.")
+    for part in map(part_of, items):
+        if isinstance(part, ImagePart | FilePart):
+            part.render(Rendered(0, ""))  # what cannot be sent must not enter the history
     return message if isinstance(message, str) else items
-
-
-def _read_image(path: os.PathLike[str]) -> Any:
-    from PIL import Image
-
-    try:
-        return open_image(path)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ValueError(
-            f"Cannot read {path} as an image ({error}). To send a file's text, read it first."
-        ) from None

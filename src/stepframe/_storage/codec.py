@@ -28,6 +28,8 @@ from zoneinfo import ZoneInfo
 
 import orjson
 
+from stepframe._content.files import File
+from stepframe._content.image_files import from_url, unchanged_url
 from stepframe._content.images import draw, is_figure, is_image, upright
 from stepframe._content.tables import is_table
 from stepframe._content.values import BYTES, SCALARS, fields_of, to_jsonable
@@ -156,6 +158,14 @@ def _take_apart(value: Any) -> tuple[str, Any] | None:
         return None
     if kind := _KINDS.get(type(value)):
         return kind[0], kind[1](value)
+    if isinstance(value, File):
+        return "file", [
+            value.address or zlib.compress(value.data or b"", 1),
+            value.media_type,
+            value.name,
+        ]
+    if is_image(value) and (url := unchanged_url(value)):
+        return "picture", [url]
     if is_image(value):
         return "image", _image_parts(upright(value))
     if is_table(value) or type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
@@ -219,7 +229,8 @@ def _datetime(text: str, zone: str | None) -> datetime:
 def _image_parts(image: Any) -> list[Any]:
     # Raw pixels, since no one file format holds every mode.
     palette = image.palette and [image.palette.mode, bytes(image.getpalette(image.palette.mode))]
-    return [image.mode, *image.size, zlib.compress(image.tobytes(), 1), palette, image.info]
+    info = {key: image.info[key] for key in ("transparency", "icc_profile") if key in image.info}
+    return [image.mode, *image.size, zlib.compress(image.tobytes(), 1), palette, info]
 
 
 def _image(mode: str, width: int, height: int, pixels: bytes, palette: Any, info: Any) -> Any:
@@ -232,6 +243,12 @@ def _image(mode: str, width: int, height: int, pixels: bytes, palette: Any, info
         image.putpalette(bytes(palette[1]), palette[0])
     image.info = dict(info)
     return image
+
+
+def _file(source: str | bytes, media_type: str, name: str) -> File:
+    if isinstance(source, str):
+        return File.url(source, media_type)
+    return File(zlib.decompress(source), media_type=media_type, name=name)
 
 
 def _text(value: Any) -> list[str]:
@@ -263,5 +280,5 @@ _KINDS: dict[type, tuple[str, Callable[[Any], Any], Callable[..., Any]]] = {
 }
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{tag: build for tag, _, build in _KINDS.values()},
-    **{"image": _image, "json": json.loads},
+    **{"image": _image, "picture": from_url, "file": _file, "json": json.loads},
 }

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from stepframe._content.binary import read_bytes
 from stepframe._content.images import data_url
-from stepframe._content.parts import Part, TablePart, part_of
+from stepframe._content.parts import FilePart, Part, TablePart, part_of
 from stepframe._content.tables import as_frame
 from stepframe._content.values import BYTES, json_text
 from stepframe._history.rows import Row
@@ -86,6 +86,8 @@ def usage_block(usage: Usage) -> Block:
 
 
 def _part_block(given: Part) -> Block:
+    if isinstance(given, FilePart):  # one that is given by URL is named, never fetched
+        return Block("note", str(given))
     if not isinstance(given, TablePart):
         return Block("image", "[image]", data_url(given.value))
     frame = as_frame(given.value)
