@@ -141,3 +141,18 @@ def test_a_tools_files_are_kept_and_its_path_stays_text(tmp_path, via):
     agent.load(saved)
     assert agent.messages.response[1] == [path, *files] and "secret" not in str(agent.to_openai())
     assert "Hello" in agent.to_openai()[2]["content"] and "a.pdf" in agent._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Jürgen Müller\0,Köln", "utf-8"),
+        ("Le garçon a mangé une crêpe à Noël.", "cp1252"),
+        ("a" * 300_000 + "é", "utf-8"),
+        ("Привет, как дела? Сегодня хорошая погода.", "cp1251"),
+        ("こんにちは、今日は良い天気ですね。", "shift_jis"),
+    ],
+    ids=lambda value: value[:9].replace("\0", ""),
+)
+def test_text_in_other_encodings(text, encoding):
+    assert File(text.encode(encoding), name="notes.txt").text == text

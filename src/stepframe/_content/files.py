@@ -141,7 +141,8 @@ def _type_of(data: bytes, name: str) -> str:
 
 
 def _decode(data: bytes) -> str | None:
-    from charset_normalizer import from_bytes
+    import chardet
 
-    match = from_bytes(data).best()
-    return None if match is None else re.sub(r"\r\n?", "\n", str(match))
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(data, encoding_era=era, max_bytes=len(data))["encoding"]
+    return encoding and re.sub(r"\r\n?", "\n", data.decode(encoding, "replace"))
