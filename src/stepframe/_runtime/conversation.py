@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -31,6 +32,7 @@ class Conversation:
         self.settings, self.state = settings, state
         self._driver: Driver | None = None
         self._lock = threading.RLock()
+        self._pid = os.getpid()  # of the process that last used it
 
     @property
     def history(self) -> History:
@@ -43,6 +45,7 @@ class Conversation:
     def start(self, driver: type[D], plan: Plan) -> D:
         """`plan` checks the turn against the state, once no other turn can change that."""
         with self._lock:
+            self._pid = os.getpid()
             # The new turn inherits the last one's hold, as the store would block an event loop.
             self._close_turn(release=False)
             try:
@@ -89,6 +92,7 @@ class Conversation:
                     session.write() if in_turn else session.release()
 
     def store_edits(self) -> None:
+        self._pid = os.getpid()
         is_idle = self._driver is None or self._driver.closed
         if self.session and self.state.history.edited and is_idle:
             with self.editing():
@@ -113,6 +117,8 @@ class Conversation:
             self.session.outside_transactions(self._close_quietly)
 
     def _close_quietly(self) -> None:
+        if self._pid != os.getpid():
+            return  # a forked child's unused copy; storing its edits would make the parent stale
         try:
             self.close()
         except Exception:

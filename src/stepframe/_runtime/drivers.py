@@ -36,7 +36,7 @@ BUSY = (
     "This agent is inside a request, a tool or a hook of another turn. Wait for that turn, or use "
     "one agent for each conversation."
 )
-CLOSED = "This turn was closed by a newer one. Use the newer iterator."
+CLOSED = "This turn was closed, by a newer turn or by close(). Call chat() to carry on."
 
 
 class Driver:
