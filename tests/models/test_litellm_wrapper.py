@@ -336,3 +336,8 @@ def test_an_agent_sends_the_same_either_way(model, litellm, server, via, weather
 
     ours, theirs = map(essence, server.requests)
     assert ours == theirs
+
+
+def test_litellms_mock_response_is_a_whole_reply(make, server, via):
+    result = via.run(make(mock_response="A mock reply."), "Hi")
+    assert (result.text, result.reason, server.requests) == ("A mock reply.", "stop", [])

@@ -154,7 +154,7 @@ class _Reader:
     def _last(self) -> Json:
         wrapper = self.wrapper
         told = getattr(wrapper, "received_finish_reason", True)
-        told = told or wrapper.intermittent_finish_reason
+        told = told or wrapper.intermittent_finish_reason or self.call.get("mock_response")
         counts = (getattr(chunk, "usage", None) for chunk in wrapper.chunks)
         counted = any(getattr(usage, "prompt_tokens", 0) for usage in counts)
         choices = [{"finish_reason": self._finish}] if told else []

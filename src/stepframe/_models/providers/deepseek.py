@@ -10,8 +10,6 @@ from stepframe._types.json import Json
 
 if TYPE_CHECKING:
     from stepframe._models.model import Profile
-
-if TYPE_CHECKING:
     from stepframe._models.prepare import Draft
 
 
