@@ -101,11 +101,12 @@ class Step:
             self._verdict, self._message = verdict, message
 
 
-BeforeCall = Callable[[ToolSpec, ToolCall], object]
+_Nothing = Awaitable[None] | Generator[Any, Any, None] | None  # a hook acts by editing or raising
+BeforeCall = Callable[[ToolSpec, ToolCall], _Nothing]
 """A `before_call` hook. It may be async."""
-AfterCall = Callable[[ToolSpec, ToolCall, ToolResult], object]
+AfterCall = Callable[[ToolSpec, ToolCall, ToolResult], _Nothing]
 """An `after_call` hook. It may be async."""
-StepHook = Callable[[Step], object]
+StepHook = Callable[[Step], _Nothing]
 """A `before_step` or `after_step` hook. It may be async."""
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypedDict
+from typing import Any, Generic, Literal
 
-from typing_extensions import TypeVar
+from typing_extensions import TypedDict, TypeVar  # before 3.12, Pydantic takes no other TypedDict
 
 from stepframe._types.usage import Usage
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 from contextvars import ContextVar
-from typing import Any, TypedDict, cast
+from typing import Any, cast
+
+from typing_extensions import TypedDict
 
 from stepframe._types.errors import LimitExceeded
 
@@ -95,7 +97,7 @@ class Ledger:
         for ledger in (self, *self.above):
             if ledger.max_usd is not None and ledger.spent >= ledger.max_usd:
                 raise LimitExceeded(
-                    f"Spent ${ledger.spent:.6g} of max_usd={ledger.max_usd:g}. "
+                    f"The agent has spent ${ledger.spent:.6g} of max_usd={ledger.max_usd:g}. "
                     "Raise agent.max_usd and call chat() to carry on.",
                     limit="max_usd",
                 )
