@@ -86,8 +86,8 @@ class SubConversation:
             if call and call.sub_agent:
                 lines += [f"{row.tool}/{line}" for line in call.sub_agent.calls_made()]
             elif row.role == "tool" and row.status not in (*OPEN, "cancelled"):
-                shown = row.rendered(history.limit)
-                lines.append(f"{row.tool}({shown.arguments}) [{row.status}]: {shown.text}")
+                rendering = row.rendered(history.limit)
+                lines.append(f"{row.tool}({rendering.arguments}) [{row.status}]: {rendering.text}")
         return lines
 
     def report(self) -> str:

@@ -37,7 +37,7 @@ class FrameView:
         history.unseen = 0
 
     def get(self) -> pd.DataFrame:
-        with suppress(HistoryError):  # the user needs the frame to mend it
+        with suppress(HistoryError):  # the user needs the frame to correct it
             self.read_back()
         frame: pd.DataFrame | None = self._held()
         if frame is None:
@@ -182,7 +182,9 @@ def own_columns(frame: pd.DataFrame, known: dict[Any, str]) -> dict[Any, str]:
 
 def read_frame(frame: pd.DataFrame, own: dict[Any, str], copy: bool = False) -> list[Row]:
     if missing := [name for name in COLUMNS[:4] if name not in frame.columns]:
-        raise HistoryError(f"The history has no column {missing[0]!r}. It needs {COLUMNS[:4]}.")
+        raise HistoryError(
+            f"The history has no column {missing[0]!r}. It needs the columns {COLUMNS[:4]}."
+        )
     if not frame.columns.is_unique:
         twin = frame.columns[frame.columns.duplicated()][0]
         raise HistoryError(f"The history has two columns named {twin!r}. Rename or drop one.")
@@ -197,7 +199,7 @@ def read_frame(frame: pd.DataFrame, own: dict[Any, str], copy: bool = False) -> 
                 cells = [None if cell is None else kind(cell) for cell in cells]
             except (TypeError, ValueError, OverflowError):
                 raise HistoryError(
-                    f"The column {name!r} must hold numbers. Rename yours."
+                    f"The column {name!r} must hold numbers. Keep other values under another name."
                 ) from None
         columns[name] = snapshot(cells) if copy else cells
     rows = []

@@ -33,15 +33,15 @@ def to_messages(rows: list[Row], limit: int) -> list[Json]:
                 reply = None
             if reply is None or last is None or (row.turn, row.step) != (last.turn, last.step):
                 messages.append(reply := {"role": "assistant", "content": None})
-            shown, call_id = row.rendered(limit), row.content["id"]
-            function = {"name": row.content["name"], "arguments": shown.arguments}
+            rendering, call_id = row.rendered(limit), row.content["id"]
+            function = {"name": row.content["name"], "arguments": rendering.arguments}
             call = {"id": call_id, "type": "function", "function": function}
             reply.setdefault("tool_calls", []).append(call)
-            content = shown.text
+            content = rendering.text
             if row.response is None and row.status != "ok":
                 content = "This call has not run yet." if row.status in OPEN else MAY_HAVE_RUN
-            if shown.parts:
-                content = [{"type": "text", "text": content}, *copy_json(shown.parts)]
+            if rendering.parts:
+                content = [{"type": "text", "text": content}, *copy_json(rendering.parts)]
             messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
         if reply is not None and row.provider_data:
             reply["provider_data"] = row.provider_data

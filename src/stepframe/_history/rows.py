@@ -102,7 +102,7 @@ def checked_row(cells: Json, where: str) -> Row:
         isinstance(citations, list)
         and all(isinstance(c, dict) and c.keys() >= _CITATION_KEYS for c in citations)
     ):
-        raise HistoryError(f"{where} has citations that are not Stepframe's. Set them to None.")
+        raise HistoryError(f"{where} has citations in an unknown form. Set them to None.")
     if citations and not all("by" in citation for citation in citations):
         # Where format version 1 leaves it out, only Cohere's citations were a provider's own.
         by = "provider" if re.match("cohere|command", str(cells.get("model"))) else "model"
