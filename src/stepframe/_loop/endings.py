@@ -12,6 +12,8 @@ from stepframe._types.errors import OutputError
 from stepframe._types.json import Json, copy_json
 from stepframe._types.results import Reason, Result
 
+WHERE_TEXT_IS = "What the model wrote is in this error's text attribute."
+
 
 def done(
     turn: Turn,
@@ -39,8 +41,12 @@ def done(
 def cut_short(turn: Turn, reason: str, row: Row) -> list[Json]:
     last = done(turn, "length" if reason == "length" else "refusal", row)
     if turn.turn_settings.output or not turn.live:
-        problem = "was cut off. Raise max_tokens" if reason == "length" else "was a refusal"
-        raise OutputError(f"The answer {problem}. See .text.", text=row.content, reason=reason)
+        problem = (
+            "The answer was cut off by the token limit. Raise max_tokens to get all of it."
+            if reason == "length"
+            else "The model refused to answer."
+        )
+        raise OutputError(f"{problem} {WHERE_TEXT_IS}", text=row.content, reason=reason)
     return last
 
 

@@ -134,7 +134,9 @@ def _ask_again(turn: Turn, step: Step, row: Row, problem: str, repairs: int, adv
     _void(turn, row)
     sentence = problem.rstrip(".")
     if repairs > turn.settings.repairs:
-        raise OutputError(f"The answer is invalid: {sentence}. See .text.", text=step.text)
+        raise OutputError(
+            f"The answer is invalid: {sentence}. {endings.WHERE_TEXT_IS}", text=step.text
+        )
     _carry_on(turn, f"That answer is invalid: {sentence}. {advice}")
     return {"type": "retry", "step": turn.step, "reason": problem}
 
@@ -144,7 +146,7 @@ def _ask_for_real_call(turn: Turn, step: Step, row: Row, is_repeat: bool) -> Jso
     if is_repeat:
         raise OutputError(
             "The model keeps writing its tool call as text, so nothing was run. Check that the "
-            "server has a tool-call parser for this model. The reply is in .text.",
+            f"server has a tool-call parser for this model. {endings.WHERE_TEXT_IS}",
             text=step.text,
         )
     _carry_on(turn, NOT_A_CALL)

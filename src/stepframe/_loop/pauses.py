@@ -89,7 +89,7 @@ def refuse_new_message(history: History) -> None:
 def find_call(history: History, given: ToolCall | str) -> Waiting:
     call_id = given.tool_call_id if isinstance(given, ToolCall) else given
     if not isinstance(call_id, str):
-        raise TypeError("Pass one of agent.pending, or its tool_call_id.")
+        raise TypeError("Pass one of the calls in agent.pending, or its tool_call_id.")
     for waiting in open_calls(history):
         if waiting.id == call_id:
             return waiting

@@ -74,7 +74,7 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
                 return answer
             if turn.live and not aside and reply.text.strip():
                 raise StreamInterrupted(
-                    f"The reply broke off, and what came is kept as a partial row. {error}",
+                    f"The reply broke off, and the text so far is kept as a partial row. {error}",
                     status=error.status,
                     message=error.message,
                 )

@@ -146,7 +146,7 @@ def _side_request(turn: Turn, options: Json, messages: list[Json]) -> SideReques
         own = {name: value for name, value in options.items() if name not in _ANSWER_OPTIONS}
         reply = (yield from ask(turn, Draft(messages, [], own), aside=True)).reply
         if reply.finish != "stop":
-            problem = f"A hook's own request ended with {reply.finish!r}."
+            problem = f"The reply to step.ask() is incomplete: it ended with {reply.finish!r}."
             raise OutputError(problem, text=reply.text, reason=str(reply.finish))
         return reply.text
 
