@@ -103,7 +103,7 @@ def checked_output(json_mode: Any) -> Output:
         return (_typed_output if is_hashable else _typed_output.__wrapped__)(json_mode)
     if not isinstance(json_mode, dict):
         raise TypeError(
-            "json_mode is True, a type such as a Pydantic model or list[str], or what "
+            "json_mode must be True, a type such as a Pydantic model or list[str], or what "
             f"structured_outputs_gen returns, not {json_mode!r:.80}."
         )
     given = json_mode.get("json_schema", json_mode)
