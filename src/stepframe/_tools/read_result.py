@@ -22,8 +22,8 @@ def with_reader(specs: list[ToolSpec], rows: list[Row]) -> list[ToolSpec]:
     """Add the reader once a text was cut, or a table was and no other tool could read it."""
     cut = preview = False
     for row in rows:
-        if shown := row.cache:
-            cut, preview = cut or shown.is_cut, preview or shown.has_preview
+        if rendering := row.cache:
+            cut, preview = cut or rendering.is_cut, preview or rendering.has_preview
     needed = cut or (preview and not any(spec.takes_tables for spec in specs))
     return [*specs, READER_SPEC] if needed and all(s.name != READER for s in specs) else specs
 

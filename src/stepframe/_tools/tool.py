@@ -154,12 +154,15 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 def _options(**options: Any) -> Json:
     known = ("name", "description", "parallel", "timeout", "needs_approval", "external")
     if unknown := [name for name in options if name not in known]:
-        raise TypeError(f"A tool has no option {unknown[0]!r}. Use: {', '.join(known)}.")
+        raise TypeError(
+            f"A tool has no option {unknown[0]!r}. The options are: {', '.join(known)}."
+        )
     if (timeout := options.get("timeout")) is not None and not timeout > 0:
         raise ValueError("A tool's timeout must be above 0 seconds, or None.")
     if not isinstance(options.get("needs_approval"), bool | None):
         raise TypeError(
-            "needs_approval is a bool. To decide by call, raise PauseToolCall in a hook."
+            "needs_approval must be True or False. To decide for each call, raise "
+            "PauseToolCall in a before_call hook."
         )
     if not isinstance(options.get("external"), bool | None):
         raise TypeError("external must be True or False.")
@@ -210,7 +213,9 @@ def _is_stateful(item: Any) -> bool:
 
 def _checked(item: Any) -> Any:
     if isinstance(item, type):
-        raise TypeError(f"tools holds the class {item.__name__}. Pass {item.__name__}(...).")
+        raise TypeError(
+            f"tools holds the class {item.__name__}. Pass an instance, as in {item.__name__}(...)."
+        )
     if isinstance(item, Tool) and not callable(getattr(item, "main", None)):
         if not options_of([item]).get("external"):
             raise TypeError(f"{type(item).__name__} needs a main() method that runs the call.")
@@ -223,7 +228,10 @@ def _checked(item: Any) -> Any:
     signature = read_signature(layers)
     options = {"name": name_of(layers), "description": signature.description, **_options_in(layers)}
     if options["name"] == "<lambda>":
-        raise SchemaError("A lambda has no name. Use def, or tool(name=...)(the_lambda).")
+        raise SchemaError(
+            "A tool needs a name, and a lambda has none. Write it with def, or name it "
+            "with tool(name=...)(the_lambda)."
+        )
     tool_def_gen(options["name"])  # checks the name
     return ToolSpec(
         input_schema=signature.schema,
@@ -276,7 +284,9 @@ def _refuse_duplicates(specs: list[ToolSpec]) -> list[ToolSpec]:
     seen: set[str] = set()
     for spec in specs:
         if spec.name in seen:
-            raise SchemaError(f"Two tools are named {spec.name!r}. Rename one: @tool(name=...).")
+            raise SchemaError(
+                f"Two tools are named {spec.name!r}. Rename one with @tool(name=...)."
+            )
         seen.add(spec.name)
     return specs
 
@@ -285,5 +295,5 @@ def checked_choice(choice: object) -> str:
     if isinstance(choice, dict):
         choice = choice.get("function", choice).get("name")
     if not isinstance(choice, str):
-        raise TypeError('tool_choice is "auto", "none", "required", or the name of a tool.')
+        raise TypeError('tool_choice must be "auto", "none", "required", or the name of a tool.')
     return choice
