@@ -45,7 +45,7 @@ def strict_json(value: Any) -> bytes | None:
 
 
 def copied(value: Any) -> Any:
-    """A copy of JSON values, with any lone surrogate mended."""
+    """A copy of JSON values, with any lone surrogate replaced."""
     return orjson.loads(encode(value))
 
 
