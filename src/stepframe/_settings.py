@@ -125,7 +125,7 @@ class TurnArguments(TypedDict, total=False):
 def checked_settings(name: str, model: Any, arguments: SetupArguments) -> Settings:
     given: Json = dict(arguments)
     if (given.get("db") is None) != (given.get("session") is None):
-        raise ValueError('db and session go together: setup(db="chats.db", session="name").')
+        raise ValueError('db and session go together, as in setup(db="chats.db", session="name").')
     fallbacks = given.pop("fallback_models", None) or ()
     if isinstance(fallbacks, str) or not isinstance(fallbacks, Sequence):
         raise TypeError("fallback_models must be a list.")
@@ -185,7 +185,7 @@ def settled(settings: Settings, state: State, given: TurnSettings, resuming: boo
     if not resuming:
         new = given
     elif history.unfinished:
-        new = _carried_on(settings, old, given)
+        new = _resumed(settings, old, given)
     else:  # its last answer is given again, and read as it was
         stopped = history.rows[-1:] and not _reads(old.output, history.rows[-1].content)
         new = given if given.output or stopped else replace(given, output=old.output)
@@ -193,7 +193,7 @@ def settled(settings: Settings, state: State, given: TurnSettings, resuming: boo
     new.tool_names = [spec.name for spec in current_specs(tools)]
     choice, choices = given.tool_choice, ["auto", "none", *new.tool_names]
     if choice not in choices and not (choice == "required" and tools):
-        raise ValueError(f"tool_choice={choice!r} fits none of the tools: {new.tool_names}.")
+        raise ValueError(f"tool_choice={choice!r} cannot be met. The tools are: {new.tool_names}.")
     for row, call in history.open_rows() if resuming else ():
         if not (call.problem or call.needs_response):
             find_tool(new, tools, row.content["name"])
@@ -207,7 +207,7 @@ def _reads(output: Output | None, text: Any) -> bool:
         return False
 
 
-def _carried_on(settings: Settings, old: TurnSettings, given: TurnSettings) -> TurnSettings:
+def _resumed(settings: Settings, old: TurnSettings, given: TurnSettings) -> TurnSettings:
     if lost := [kind for kind in old.lost.get("hooks", ()) if kind not in given.hooks]:
         raise HistoryError(
             f"This turn began with chat({lost[0]}=...), and hooks are not saved. Pass it again, or "
@@ -276,7 +276,7 @@ def _checked_model(model: Any) -> Any:
     if not (hasattr(model, "name") and any(implements(model, x) for x in ("stream", "astream"))):
         raise TypeError(
             'A model is a LiteLLM name such as "anthropic/claude-haiku-4-5", or an object such as '
-            f"OpenAICompatible(...); got a {type(model).__name__}."
+            f"OpenAICompatible(...); it cannot be a {type(model).__name__}."
         )
     return model
 

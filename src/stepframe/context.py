@@ -71,7 +71,9 @@ def summarize_older(*, tokens: int) -> Callable[[Step], Any]:
             except (OutputError, ModelError) as error:
                 if isinstance(error, ModelError) and error.status not in _UNSUMMARIZABLE:
                     raise  # a bad key or an outage, which the step itself would meet too
-                log().warning("No summary could be made, so older messages go whole. %s", error)
+                log().warning(
+                    "No summary could be made, so older messages are sent in full. %s", error
+                )
                 if not getattr(error, "retryable", False):  # wait for the next cut or turn
                     step.notes["summary_failed"] = [keys[-1], asked]
                 break

@@ -42,7 +42,9 @@ class _Field:
         for given, value in constraints.items():
             keyword = re.sub(r"_(.)", lambda match: match[1].upper(), given)
             if keyword not in known:
-                raise SchemaError(f"{name!r} has no constraint {given!r}. Use: {', '.join(known)}.")
+                raise SchemaError(
+                    f"{name!r} has no constraint {given!r}. It takes: {', '.join(known)}."
+                )
             if (value := _native(value)) is None:
                 continue
             if keyword.startswith(("m", "exclusive")) and type(value) not in (int, float):
@@ -168,7 +170,9 @@ class Object(_Field):
             fields[child.name] = schema
         names = list(dict.fromkeys(fields if required is None else required))
         if unknown := [needed for needed in names if needed not in fields]:
-            raise SchemaError(f"{name!r} requires {unknown}, but has only {list(fields)}.")
+            raise SchemaError(
+                f"{name!r} requires {unknown}, but its only properties are {list(fields)}."
+            )
         self.schema.update(properties=fields, required=names, additionalProperties=False)
 
 
@@ -218,7 +222,10 @@ def structured_outputs_gen(
 
 def _checked(name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
-        raise SchemaError(f"Providers refuse the name {name!r}. Use 1 to 64 of a-z A-Z 0-9 _ -.")
+        raise SchemaError(
+            f"Providers refuse the name {name!r}. Use 1 to 64 ASCII letters, digits, "
+            "underscores or hyphens."
+        )
     return name
 
 
@@ -237,7 +244,7 @@ def _is_gap(value: Any) -> bool:
 
 def _schema_of(field: _Field) -> Json:
     if not isinstance(field, _Field):
-        raise SchemaError(f"Expected a builder such as Str('name'), not {field!r}.")
+        raise SchemaError(f"A property must be a builder such as Str('name'), not {field!r}.")
     schema: Json = copy_json(field.schema)
     return schema
 

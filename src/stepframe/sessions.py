@@ -68,6 +68,8 @@ class Sessions:
             elif sql("SELECT 1 FROM stepframe_sessions WHERE name = ?", name).fetchall():
                 raise busy(name, "delete it")
             else:
-                raise HistoryError(f"There is no session {name!r}. names() lists them.")
+                raise HistoryError(
+                    f"There is no session {name!r}. Call names() to list the sessions."
+                )
 
         self._database.run(work)
