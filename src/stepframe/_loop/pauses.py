@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from stepframe._tools.arguments import read_arguments, to_python, validate
 from stepframe._tools.tool import ToolSpec, current_specs
 from stepframe._types.deltas import PendingCall
 from stepframe._types.errors import HistoryError
-from stepframe._types.json import parse
+from stepframe._types.json import Json, parse
 from stepframe._types.results import ToolCall
 
 
@@ -115,11 +115,11 @@ def approve(waiting: Waiting, given: ToolCall | str) -> None:
         _update_callers(waiting)
 
 
-def approve_other(waiting: Waiting, given: Any, spec: ToolSpec | None) -> None:
-    """Allow these arguments in place of the model's. Nothing changes unless they are valid."""
+def checked_arguments(waiting: Waiting, given: Any, spec: ToolSpec | None) -> Json:
+    """A person's arguments for the call, corrected and validated as the model's would be."""
     call, history = waiting.call, waiting.history
     _check_approvable(waiting)
-    if not isinstance(given, dict):
+    if not isinstance(given, Mapping):
         raise TypeError(f"arguments must be a dict, not {type(given).__name__}.")
     if call.schema is None or call.sub_agent:
         problem = "has already started" if call.sub_agent else "was never offered"
@@ -129,10 +129,20 @@ def approve_other(waiting: Waiting, given: Any, spec: ToolSpec | None) -> None:
         if spec:
             validate(arguments, spec, call.schema, with_types=False)
             to_python(arguments, spec, history)
-        elif problem := problems(arguments, closed(call.schema)) or "":
-            raise ValueError(problem)
+        elif faults := problems(arguments, closed(call.schema)):
+            raise ValueError(faults)
     except ValueError as error:
         raise ValueError(f"These arguments are invalid for {waiting.name}: {error}") from None
+    return arguments
+
+
+def approve_other(waiting: Waiting, given: Any, spec: ToolSpec | None) -> None:
+    """Allow these arguments in place of the model's. Nothing changes unless they are valid."""
+    call, history, arguments = (
+        waiting.call,
+        waiting.history,
+        checked_arguments(waiting, given, spec),
+    )
     call.raw = call.shown = call.approved = json_text(arguments)
     call.asked = call.problem = None
     history.mark(waiting.row.call_id, "pending", arguments=arguments)
