@@ -11,7 +11,7 @@ from stepframe._loop.hooks import Step
 from stepframe._loop.state import State
 from stepframe._loop.step import take_step
 from stepframe._loop.tool_calls import report_results, run_calls
-from stepframe._loop.turn import Turn
+from stepframe._loop.turn import WATCHER, Turn
 from stepframe._tools.written_calls import is_written_call
 from stepframe._types.errors import LimitExceeded, OutputError, UnknownPrice
 from stepframe._types.json import Json
@@ -78,13 +78,16 @@ def run_by_hand(turn: Turn, results: list[ToolResult]) -> Steps[list[Json]]:
 
 def run_traced(turn: Turn, steps: Steps[list[Json]] | None = None) -> Steps[list[Json]]:
     """Run the turn, or these steps of it, inside its span."""
-    span = turn.span = tracing.root and tracing.root.child("turn", turn=turn)
+    root = tracing.root if turn.is_traced else None
+    span = turn.span = root and root.child("turn", turn=turn)
     try:
         yield from turn.save()
         last = yield from steps or run_turn(turn)
     except BaseException as error:
         if span:
             span.end(error, usage=turn.ledger.usage)
+        if watcher := WATCHER.get():
+            watcher.failed(error)
         raise
     if span:
         span.end(usage=turn.ledger.usage, last=last)
@@ -95,6 +98,8 @@ def begin_turn(
     state: State, turn: Turn, message: Any, steps: Steps[list[Json]] | None = None
 ) -> Steps[list[Json]]:
     """Start a turn with the user's message or, with none, take up the latest one."""
+    if watcher := WATCHER.get():
+        watcher.began(turn)
     history, earlier = state.history.checked(), (state.turn_settings, state.turn_ledger)
     state.turn_settings, undo = turn.turn_settings, history.checkpoint()
     turn.number, turn.step = history.position
@@ -106,7 +111,8 @@ def begin_turn(
         turn.number, turn.step = turn.number + 1, 0
         turn.add_message(message)
     if message is not None or not history.unfinished:
-        turn.ledger = state.turn_ledger = Ledger(state.ledger, *PAYERS.get())
+        turn.ledger = state.turn_ledger = Ledger()
+    turn.ledger.count_towards(state.ledger, *PAYERS.get())
     try:
         return (yield from run_traced(turn, steps))
     except BaseException as error:

@@ -9,7 +9,7 @@ from functools import partial
 from stepframe._history.rows import Row
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
-from stepframe._loop.turn import PACER, Route, Turn
+from stepframe._loop.turn import PACER, WATCHER, Route, Turn
 from stepframe._models.errors import transient
 from stepframe._models.model import Model, Profile
 from stepframe._models.options import PORTABLE
@@ -54,6 +54,8 @@ class Answer:
 
 def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
     """`aside` is a hook's own request: it yields no delta and leaves no row."""
+    watcher = WATCHER.get()
+    on_reply = watcher.asking(turn, draft, aside) if watcher else None
     targets = yield from _targets(turn, draft.options)
     pacer, first_error = PACER.get(), None
     for target in targets:
@@ -71,6 +73,8 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
             else:
                 if pacer:
                     pacer.passed()
+                if on_reply:
+                    on_reply(reply)
                 return answer
             if turn.live and not aside and reply.text.strip():
                 raise StreamInterrupted(

@@ -17,6 +17,8 @@ from stepframe._loop.hooks import Hook
 from stepframe._loop.tracing import Span
 from stepframe._models.model import Model
 from stepframe._models.options import SAVED
+from stepframe._models.prepare import Draft
+from stepframe._models.reply import Reply
 from stepframe._schemas.output import Output
 from stepframe._tools.tool import ToolSpec
 from stepframe._types.errors import HistoryError, ModelError
@@ -123,6 +125,22 @@ class Pacer(Protocol):
 PACER: ContextVar[Pacer | None] = ContextVar("stepframe_pacer", default=None)
 
 
+class Watcher(Protocol):
+    """Sees every turn and request in its context, those of hooks and tools included."""
+
+    def began(self, turn: Turn) -> None:
+        """A turn that is not a sub-agent's is about to change its history."""
+
+    def asking(self, turn: Turn, draft: Draft, aside: bool) -> Callable[[Reply], None] | None:
+        """A request is about to be sent. The function that this returns gets the reply."""
+
+    def failed(self, error: BaseException) -> None:
+        """A turn has raised, though a tool may yet catch that."""
+
+
+WATCHER: ContextVar[Watcher | None] = ContextVar("stepframe_watcher", default=None)
+
+
 @dataclass
 class Turn:
     settings: Settings
@@ -138,6 +156,7 @@ class Turn:
     store: Callable[..., set[str]] | None = None  # writes; gives the claims that it refused
     session: str | None = None
     span: Span | None = None
+    is_traced: bool = True
     number: int = 0
     step: int = 0
 
