@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 
 from typing_extensions import Self, Unpack
@@ -33,6 +34,7 @@ from stepframe._settings import (
     checked_turn_settings,
     settled,
 )
+from stepframe._tools.tables import tables_in
 from stepframe._tools.tool import ToolSpec
 from stepframe._types.deltas import Delta
 from stepframe._types.json import Json
@@ -48,11 +50,25 @@ JsonMode = object  # a bool, a schema, or any type, unions included
 Path = str | os.PathLike[str]
 
 
+class _Tables:
+    """Every table of the conversation, by name or handle. Copy one before you change it."""
+
+    # Not a property, which would stop a subclass from assigning `self.tables`.
+    def __get__(self, agent: Agent | None, owner: type) -> Any:
+        if agent is None:
+            return self
+        if "_stepframe" not in vars(agent):  # as `hasattr` expects
+            raise AttributeError(f"{owner.__name__} has no tables until setup() is called.")
+        return MappingProxyType(tables_in(conversation_of(agent).history))
+
+
 class Agent:
     """A model, its tools and one conversation. Subclass it and call `setup`, or use it directly.
 
     `Agent(...)` takes the arguments of `setup`.
     """
+
+    tables = _Tables()
 
     def __init__(
         self,
@@ -76,6 +92,8 @@ class Agent:
 
         Keyword Args:
             tools (list): Functions, methods and `Tool` instances.
+            tables (dict): Tables by name, for `sql` and for tools that take tables. Each is a
+                frame of any library, or the `Path` of a Parquet file.
             before_call (BeforeCall): A hook or a list of hooks. See the method of this name.
             after_call (AfterCall): A hook or a list of hooks. See the method of this name.
             before_step (StepHook): A hook or a list of hooks. See the method of this name.
@@ -101,6 +119,7 @@ class Agent:
         settings = checked_settings(type(self).__name__, model, arguments)
         rows = [Row("system", system_message, turn=0)] if system_message else []
         state = State(History(rows, settings.max_result_chars), Ledger(max_usd=settings.max_usd))
+        state.history.named_tables = settings.tables.by_name
         conversation = Conversation(settings, state)
         if earlier := vars(self).get("_stepframe"):
             earlier.close()

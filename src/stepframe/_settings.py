@@ -15,6 +15,7 @@ from stepframe._models.litellm.model import LiteLLMModel
 from stepframe._models.model import Model, implements
 from stepframe._models.options import PORTABLE, checked_options
 from stepframe._schemas.output import Output
+from stepframe._tools.named_tables import NamedTables
 from stepframe._tools.tool import AnyTool, checked_choice, checked_tools, current_specs
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
@@ -89,6 +90,7 @@ class SetupArguments(ModelParameters, total=False):
     """The keywords of `Agent(...)` and `Agent.setup`, which describes them."""
 
     tools: Iterable[AnyTool] | None
+    tables: Mapping[str, Any] | None
     before_call: BeforeCall | Sequence[BeforeCall] | None
     after_call: AfterCall | Sequence[AfterCall] | None
     before_step: StepHook | Sequence[StepHook] | None
@@ -137,6 +139,7 @@ def checked_settings(name: str, model: Any, arguments: SetupArguments) -> Settin
         name=name,
         routes=[first, *map(_checked_route, fallbacks)],
         tools=checked_tools(() if tools is None else tools),
+        tables=NamedTables(given.pop("tables", None)),
         hooks={kind: checked_hooks(kind, given.pop(kind, None)) for kind in HOOKS},
         parallel_tools=given.pop("parallel_tools", False),
         max_steps=checked_number("max_steps", given.pop("max_steps", 25), 1, none=True),

@@ -12,44 +12,12 @@ import pytest
 from fake_provider import Call, Reply
 from matplotlib.figure import Figure
 from pandas.testing import assert_frame_equal, assert_series_equal
-from support.agents import ROUTES, of_type
+from support.agents import ROUTES
+from support.desk import HANDLE, Desk
 
 from stepframe import Agent, Tool, ToolCall
 from stepframe.schema import Array, Nullable, Object, Table, tool_def_gen
 from stepframe.testing import ScriptedModel
-
-HANDLE = re.compile(r"\b(?:table|result)_[0-9a-f]{8}\b")
-
-
-class Desk:
-    """An agent that has fetched `value`, and whose model then makes the calls a test asks for."""
-
-    def __init__(self, via, value, *tools, **setup):
-        def fetch():
-            return value
-
-        self.via, self.tools, self.setup, self.agent = via, [fetch, *tools], setup, None
-        self.text = self.call("fetch")
-
-    def call(self, name, **arguments):
-        self.model, before = ScriptedModel(ToolCall(name, arguments), "Done."), self.agent
-        self.agent = Agent(model=self.model, tools=self.tools, **self.setup)
-        if before:
-            self.agent.messages = before.messages
-        [response] = of_type(self.via.chat(self.agent, "Go"), "tool_response")
-        self.status = response["status"]
-        return response["response"]
-
-    def read(self, **arguments):
-        return self.call("read_result", handle=self.handle, **arguments)
-
-    @property
-    def handle(self):
-        return HANDLE.search(self.text)[0]
-
-    @property
-    def offered(self):
-        return [tool["function"]["name"] for tool in self.model.requests[-1]["tools"]]
 
 
 def cells(text):
@@ -323,6 +291,127 @@ def test_a_previewed_table_can_be_read_and_searched(via):
 
 def test_a_search_of_a_table_covers_its_index(via):
     assert "row77x,77" in Desk(via, numbers(99).groupby("word").sum()).read(search="row77x")
+
+
+def test_the_reader_stays_when_a_tool_takes_tables(via):
+    desk = Desk(via, numbers(57), count)
+    assert "read_result" in desk.offered and "row56x" in desk.read(offset=50)
+    assert "read_result" not in Desk(via, numbers(50), count).offered
+
+
+def total(table: pd.DataFrame) -> int:
+    return table.n.sum()
+
+
+def sums(via, agent, model):
+    """The sum of each table, by the handles that the model is shown."""
+    via.run(agent, "Look")
+    shown = re.findall(r"Table (table_\w{8})", json.dumps(model.requests[-1]["messages"]))
+    return [agent.tables[handle].n.sum() for handle in shown]
+
+
+def test_joined_histories_that_share_a_call_id_keep_their_tables_apart(via, tmp_path):
+    def history(rows):
+        def fetch():
+            return numbers(rows)
+
+        model = ScriptedModel(ToolCall("fetch", {}, "call_0"), "Done.")
+        via.run(agent := Agent(model=model, tools=[fetch]), "Go")
+        return agent.messages
+
+    agent = Agent(model=(model := ScriptedModel(*["Seen."] * 3)), tools=[total])
+    agent.messages = pd.concat([history(3), history(4), history(5)], ignore_index=True)
+    handles = list(agent.tables)
+    assert sums(via, agent, model) == [3, 6, 10]
+    held = agent.messages
+    held.loc[0, "content"] = "Edited"
+    assert sums(via, agent, model) == [3, 6, 10]
+    agent.save(tmp_path / "chat")
+    agent.load(tmp_path / "chat")
+    assert sums(via, agent, model) == [3, 6, 10] and list(agent.tables) == handles
+
+
+def test_joined_messages_whose_tables_begin_alike_keep_them_apart(via):
+    def history(last):
+        via.run(agent := Agent(model=ScriptedModel("Ok.")), pd.DataFrame({"n": [0] * 98 + [last]}))
+        return agent.messages
+
+    agent = Agent(model=(model := ScriptedModel("Seen.")))
+    agent.messages = pd.concat([history(1), history(2)], ignore_index=True)
+    assert sums(via, agent, model) == [1, 2]
+
+
+def test_handles_are_those_of_the_first_release(via):
+    odd = pd.DataFrame({"a,b": [b"\x00\xff"], "c": [1.5]})
+    model = ScriptedModel(ToolCall("fetch", {}, "call_7"), "Done.")
+
+    def fetch():
+        return {"weights": np.zeros(2000), "rows": numbers(60)}
+
+    via.run(agent := Agent(model=model, tools=[fetch]), [numbers(99), odd])
+    shapes = {handle: table.shape for handle, table in agent.tables.items()}
+    given_then = {"table_c81a2d23": (99, 2), "table_d5b35d1c": (1, 2), "table_b3fc8e2d": (60, 2)}
+    assert given_then.items() <= shapes.items()
+
+
+@pytest.mark.parametrize("as_series", [False, True])
+def test_no_copy_shares_a_list_in_a_cell(as_series, via):
+    def spoil(table: pd.DataFrame):
+        table.tags[0].append("by the tool")
+        table.tags[1]["k"].append("by the tool")
+
+    source = pd.DataFrame({"tags": [["a"], {"k": []}]})
+    desk = Desk(via, source.tags if as_series else source, spoil)
+    source.tags[0].append("by the application")
+    desk.call("spoil", table=desk.handle)
+    assert desk.status == "ok" and list(source.tags) == [["a", "by the application"], {"k": []}]
+    assert list(pd.DataFrame(desk.agent.tables[desk.handle]).tags) == [["a"], {"k": []}]
+
+
+# Profiles
+
+
+def test_awkward_column_names_are_quoted(via):
+    frame = pd.DataFrame([[1, 2, 3, 4]] * 60, columns=["a, b", "c\nd", 'e"f', "plain"])
+    lines = Desk(via, frame).text.splitlines()
+    assert lines[1] == r'Columns: "a, b" (int64), "c\nd" (int64), "e\"f" (int64), plain (int64)'
+    assert r'- "c\nd": 2 to 2' in lines
+
+
+PROFILED = {
+    "range": (range(100), "0 to 99"),
+    "gaps": ([1.5, None, 2.5, 9.0] * 25, "1.5 to 9.0; 25% missing"),
+    "only gaps": ([None] * 100, "100% missing"),
+    "one gap": ([None] + [1.0] * 999, "1.0 to 1.0; <1% missing"),
+    "few": (["EU", "EU", "EU", "us "] * 25, "'EU' 75%, 'us ' 25%"),
+    "categorical": (pd.Categorical(["b", "a"] * 50, ["a", "b", "unused"]), "'a' 50%, 'b' 50%"),
+    "flags": ([True, False, False, False] * 25, "False 75%, True 25%"),
+    "many": (
+        ["x"] * 80 + [*"abcdefghijklmnopqrst"],
+        "'x' 80%, 'a' 1%, 'b' 1%, 'c' 1%, 'd' 1%, and 16 more",
+    ),
+    "ids": ([f"id{n}" for n in range(100)], "100 different values, such as 'id0'"),
+    "dates": (pd.date_range("2024-01-01", periods=100), "2024-01-01 to 2024-04-09"),
+    "dates as text": (
+        pd.date_range("2024-01-01", periods=100).astype(str),
+        "'2024-01-01' to '2024-04-09'",
+    ),
+    "decimals": ([Decimal("0.10"), Decimal("7.00")] * 50, "0.10 to 7.00"),
+    "lines": (["a\nb"] * 100, r"'a\nb' 100%"),
+    "lists": ([[1], None] * 50, "50% missing"),
+}
+
+
+@pytest.mark.parametrize(("values", "facts"), PROFILED.values(), ids=PROFILED)
+def test_a_large_table_has_a_profile(values, facts, via):
+    assert f"\nValues:\n- x: {facts}\n" in Desk(via, pd.DataFrame({"x": values})).text
+
+
+def test_a_huge_table_is_profiled_from_a_sample_that_says_so(via):
+    frame = pd.DataFrame({"n": range(200_000), "side": ["left", "right"] * 100_000})
+    text = Desk(via, frame).text
+    assert "Values in a sample of 10,000 rows:\n- n: 0 to 199999\n" in text
+    assert re.search(r"'left' (49|50|51)%", text)
 
 
 # Long results

@@ -13,6 +13,7 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from stepframe._content.frames import collected, is_lazy
 from stepframe._content.images import is_instance
 from stepframe._types.json import strict_json
 
@@ -32,7 +33,10 @@ def first_items(items: Iterable[Any]) -> list[Any]:
 
 
 def drained(value: Any) -> Any:
-    """The value with a list in place of each iterator. A container with none is not copied."""
+    """The value with a list in place of each iterator, and each lazy frame collected.
+
+    A container with neither is not copied.
+    """
     is_json = type(value) in _SIMPLE or strict_json(value) is not None
     return value if is_json else _Reader().read(value)
 
@@ -45,6 +49,8 @@ class _Reader:
     def read(self, value: Any) -> Any:
         if type(value) in _SIMPLE or id(value) in self._within:
             return value
+        if is_lazy(value):
+            return collected(value)
         if isinstance(value, Iterator):
             return self._items(value)
         self._within.add(id(value))

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from stepframe._content import image_files, images, tables
+from stepframe._content import frames, image_files, images, tables
 from stepframe._content.files import File
 
 if TYPE_CHECKING:
@@ -84,26 +84,28 @@ class FilePart(Part):
 
 
 class TablePart(Part):
-    """A DataFrame, a Series, or an array that is too large to print."""
+    """A frame or a series of any library, or an array that is too large to print."""
 
     def snapshot(self) -> Any:
-        return self.value.copy()
+        return frames.copied(self.value)
 
     def render(self, into: Rendered) -> str:
-        handle = into.keep("table", self.value)
-        heading, rows, is_whole = tables.describe(self.value, handle, into.limit)
+        table = frames.collected(self.value)
+        heading, rows, is_whole = tables.describe(table, into.keep(table), into.limit)
         into.has_preview |= not is_whole
         if rows:
             into.csv[heading + rows] = rows
         return heading + rows
 
     def fingerprint(self) -> str:
-        return str(self.value.to_csv())
+        is_pandas = frames.library_of(self.value) == "pandas"
+        table = self.value if is_pandas else frames.as_frame(frames.collected(self.value))
+        return str(table.to_csv())
 
 
 def part_of(value: Any) -> Part | None:
     if isinstance(value, File):
         return FilePart(value)
-    if tables.is_table(value):
+    if frames.is_table(value):
         return TablePart(value)
     return ImagePart(value) if images.is_image(value) or images.is_figure(value) else None

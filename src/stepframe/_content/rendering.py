@@ -9,8 +9,9 @@ from typing import Any
 
 from stepframe._content.binary import read_bytes, without_base64
 from stepframe._content.files import File
+from stepframe._content.frames import collected, is_array
 from stepframe._content.parts import FilePart, ImagePart, TablePart, part_of
-from stepframe._content.tables import describe
+from stepframe._content.tables import identity
 from stepframe._content.values import BYTES, json_text
 from stepframe._types.json import Json, fix_surrogates
 
@@ -31,9 +32,11 @@ class Rendered:
     is_cut: bool = False
     citable: Any = field(default=None, compare=False)  # its values, once a citation needs them
 
-    def keep(self, kind: str, value: Any) -> str:
-        handle = make_handle(kind, f"{self.seed}/{len(self.kept)}")
-        self.kept[handle] = value
+    def keep(self, table: Any) -> str:
+        # Arrays are counted apart, since saved conversations have handles that skip them.
+        number = sum(is_array(kept) == is_array(table) for kept in self.kept.values())
+        handle = make_handle("table", f"{self.seed}/{'array' * is_array(table)}{number}")
+        self.kept[handle] = table
         return handle
 
 
@@ -69,7 +72,7 @@ def render_message(content: list[Any], seed: str, limit: int) -> Rendered:
     for item in content:
         if isinstance(part := part_of(item), TablePart):
             # A message has no id, so what it holds tells its tables from those of other messages.
-            rendered.seed = seed + "".join(describe(item, "", limit)[:2])
+            rendered.seed = seed + identity(collected(item), limit)
             rendered.parts.append({"type": "text", "text": part.render(rendered)})
         elif part:
             attached, text = len(rendered.parts), part.render(rendered)

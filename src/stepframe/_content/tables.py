@@ -1,11 +1,13 @@
-"""A DataFrame or Series as the text that a model reads."""
+"""A table as the text that a model reads."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from stepframe._content import frames
 from stepframe._content.binary import text_of_bytes
-from stepframe._content.images import is_instance
+from stepframe._content.profiles import profile, quoted
 from stepframe._types.json import shorten
 
 WHOLE_ROWS = 50
@@ -14,24 +16,6 @@ PREVIEW_ROWS = 5
 PREVIEW_COLUMNS = 30
 PREVIEW_CELL = 120
 LISTED_COLUMNS = 100
-
-
-def is_table(value: Any) -> bool:
-    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
-
-
-def is_array(value: Any) -> bool:
-    return is_instance(value, "numpy", "ndarray")
-
-
-def as_frame(table: Any) -> Any:
-    if is_array(table):
-        import pandas as pd
-
-        return pd.DataFrame(table.reshape(len(table), -1) if table.ndim > 1 else table)
-    return (
-        table if table.ndim == 2 else table.to_frame("value" if table.name is None else table.name)
-    )
 
 
 def describe_array(array: Any, handle: str) -> str:
@@ -51,51 +35,62 @@ def describe_array(array: Any, handle: str) -> str:
 
 def describe(table: Any, handle: str, limit: int) -> tuple[str, str, bool]:
     """The table's heading, the rows to show as CSV, and whether that is all of it."""
-    if is_array(table):
+    if frames.is_array(table):
         return describe_array(table, handle), "", False
-    frame = as_frame(table)
-    rows, columns = frame.shape
-    listed = zip(frame.columns[:LISTED_COLUMNS], frame.dtypes, strict=False)
-    types = ", ".join(f"{_label(name)} ({dtype})" for name, dtype in listed)
-    if columns > LISTED_COLUMNS:
-        types += f", and {columns - LISTED_COLUMNS:,} more"
-    head = f"Table {handle}: {rows:,} rows x {columns:,} columns\nColumns: {types}\n"
-    if rows <= WHOLE_ROWS and rows * columns < limit:
-        whole = as_csv(frame)
-        if len(head) + len(whole) <= limit:
-            return head, whole, True
-    sample = frame.iloc[:PREVIEW_ROWS, :PREVIEW_COLUMNS]
+    head = _heading(table, handle, quoted)
+    note, rows = _shown_rows(table, limit - len(head), cell_text)
+    if note and len(head + (values := profile(table, PREVIEW_COLUMNS)) + note + rows) <= limit:
+        head += values
+    return head + note, rows, not note
+
+
+def outline(table: Any, name: str) -> str:
+    """Its columns and what they hold, as a query would find them, with none of its rows."""
+    table = frames.flat(table) if frames.is_pandas_like(table) else table
+    return (_heading(table, name, quoted) + profile(table, PREVIEW_COLUMNS)).rstrip("\n")
+
+
+def identity(table: Any, limit: int) -> str:
+    """What the handle of a message's table is made from. Saved conversations depend on it."""
+    head = _heading(table, "", str)
+    return head + "".join(_shown_rows(table, limit - len(head), str))
+
+
+def _heading(table: Any, handle: str, written: Callable[[str], str]) -> str:
+    columns = frames.columns_of(table)
+    types = ", ".join(f"{written(name)} ({dtype})" for name, dtype in columns[:LISTED_COLUMNS])
+    if len(columns) > LISTED_COLUMNS:
+        types += f", and {len(columns) - LISTED_COLUMNS:,} more"
+    shape = f"{frames.length(table):,} rows x {len(columns):,} columns"
+    return f"Table {handle}: {shape}\nColumns: {types}\n"
+
+
+def _shown_rows(table: Any, room: int, text_of: Callable[[Any], str]) -> tuple[str, str]:
+    """A note, if they are only a preview, and the rows as CSV."""
+    rows, columns = frames.length(table), len(frames.columns_of(table))
+    if rows <= WHOLE_ROWS and rows * columns < room:
+        if len(whole := as_csv(frames.take(table, range(rows)), text_of)) <= room:
+            return "", whole
+    sample = frames.take(table, range(min(rows, PREVIEW_ROWS)), PREVIEW_COLUMNS)
     cut = f" and {PREVIEW_COLUMNS} columns" if columns > PREVIEW_COLUMNS else ""
     note = f"This is a preview: only the first {len(sample)} rows{cut}, with long cells cut."
-    return f"{head}{note} The handle gives all of it.\n", as_csv(sample, PREVIEW_CELL), False
+    shown = as_csv(sample, lambda cell: shorten(text_of(cell), PREVIEW_CELL))
+    return f"{note} The handle gives all of it.\n", shown
 
 
-def is_numbered(index: Any) -> bool:
-    """Whether the index only counts the rows, and so says nothing."""
-    return bool(index.names == [None] and list(index) == list(range(len(index))))
+def cell_text(value: Any) -> str:
+    return text_of_bytes(bytes(value)) if isinstance(value, bytes | memoryview) else str(value)
 
 
-def as_csv(frame: Any, cell_limit: int | None = None) -> str:
+def as_csv(frame: Any, text_of: Callable[[Any], str] = cell_text) -> str:
     index = frame.index
-    flat = frame.set_axis([_label(name) for name in frame.columns], axis=1)
+    flat = frame.set_axis([frames.label(name) for name in frame.columns], axis=1)
     for position, dtype in enumerate(flat.dtypes):
         if dtype.kind in "OSU":
             cells = flat.iloc[:, position].astype(object)
-            if cell_limit or any(isinstance(cell, bytes | memoryview) for cell in cells):
-                texts = cells.map(lambda cell: _cell(cell, cell_limit), na_action="ignore")
-                flat.isetitem(position, texts)
-    labels = ["index" if name is None else _label(name) for name in index.names]
+            flat.isetitem(position, cells.map(text_of, na_action="ignore"))
+    labels = ["index" if name is None else frames.label(name) for name in index.names]
     text: str = flat.to_csv(
-        index=not is_numbered(index), index_label=labels, na_rep="<NA>", lineterminator="\n"
+        index=not frames.is_numbered(index), index_label=labels, na_rep="<NA>", lineterminator="\n"
     )
     return text.rstrip("\n")
-
-
-def _cell(value: Any, limit: int | None) -> str:
-    text = text_of_bytes(bytes(value)) if isinstance(value, bytes | memoryview) else str(value)
-    return shorten(text, limit) if limit else text
-
-
-def _label(name: Any) -> str:
-    parts = name if isinstance(name, tuple) else (name,)
-    return " / ".join(str(part) for part in parts if part != "")

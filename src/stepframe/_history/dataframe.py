@@ -117,7 +117,7 @@ class FrameView:
         known = {_identity(row): row for row in self._in_frame if row.cache}
         for row in rows:
             if old := known.get(_identity(row)):
-                row.cache = old.cache
+                row.cache, row.twin = old.cache, old.twin
         return rows
 
 

@@ -19,7 +19,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from stepframe._history.calls import ClosedCall, OpenCall
-from stepframe._history.rows import MAY_HAVE_RUN, OPEN, Row
+from stepframe._history.rows import MAY_HAVE_RUN, OPEN, Row, keep_handles_apart
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
 from stepframe._types.results import Status
@@ -117,6 +117,8 @@ class History:
         with self._editing():
             self._touch(len(self._rows))
             self._rows.extend(rows)
+            if any(row.role == "user" and row.is_mutable for row in rows):
+                keep_handles_apart(self._rows, self.limit)
             self._open.update(calls or {})
             self.ended = None
 
@@ -213,6 +215,7 @@ class History:
                 self.unreported[call_id] = ClosedCall(announced=True)
         self._open = dict(reversed(still_open.items()))
         self.ids.update(row.call_id for row in rows)
+        keep_handles_apart(rows, self.limit)
         self._rows, self.edited = rows, True
         self._touch(0)
 

@@ -47,6 +47,7 @@ class Row:
     provider_data: Json | None = None
     tool_usd: float | None = None  # the part of `usd` that a sub-agent spent
     extra: dict[Any, Any] | None = None  # the user's own columns
+    twin: int = 0  # how many earlier rows would have the same handles; worked out, never saved
     cache: Rendered | None = field(default=None, init=False, repr=False)
 
     @property
@@ -68,13 +69,28 @@ class Row:
 
     def rendered(self, limit: int) -> Rendered:
         if self.cache is None:
+            suffix = f"#{self.twin}" if self.twin else ""
             if self.role == "tool":
-                rendered = render_result(self.response, self.call_id, limit)
+                rendered = render_result(self.response, self.call_id + suffix, limit)
                 rendered.arguments = json_text(self.arguments)
             else:
-                rendered = render_message(self.content, str(self.turn), limit)
+                rendered = render_message(self.content, f"{self.turn}{suffix}", limit)
             self.cache = rendered
         return self.cache
+
+
+def keep_handles_apart(rows: list[Row], limit: int) -> None:
+    """Joined histories may repeat a call's id or a turn's number, from which handles are made."""
+    alike: dict[object, list[Row]] = {}
+    for row in rows:
+        if row.is_mutable:
+            alike.setdefault(row.call_id or row.turn, []).append(row)
+    for group in alike.values():
+        taken: set[str] = set()
+        for row in group if len(group) > 1 else ():
+            while not taken.isdisjoint(row.rendered(limit).kept):
+                row.twin, row.cache = row.twin + 1, None
+            taken.update(row.rendered(limit).kept)
 
 
 def new_call_id(seed: str = "") -> str:

@@ -7,7 +7,7 @@ from functools import partial
 
 from stepframe._history.openai_messages import to_request_messages
 from stepframe._history.rows import Row
-from stepframe._loop.effects import Steps
+from stepframe._loop.effects import Block, Steps
 from stepframe._loop.hooks import SideRequest, Step, run_hook
 from stepframe._loop.record import record
 from stepframe._loop.request import ask
@@ -35,6 +35,8 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
     """Gives the step, why its reply ended, and its first row."""
     history, settings, turn_settings = turn.history, turn.settings, turn.turn_settings
     turn.ledger.check()
+    if settings.tables.is_unread:
+        yield Block(settings.tables.read)
     turn.step += 1
     specs = current_specs(turn.tools)
     unsent = history.checked().unsent()
@@ -46,7 +48,9 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
     messages = to_request_messages(rows, history.limit)
     for text in current_instructions(turn.tools):
         add_to_system(messages, text)
-    specs, options = with_reader(specs, rows), settings.options | turn_settings.options
+    messages = settings.tables.told_in(messages)
+    specs = with_reader(specs, rows, bool(history.named_tables))
+    options = settings.options | turn_settings.options
     side_request = partial(_side_request, turn, options)
     step = Step(turn.step, messages, specs, options, history.notes, side_request)
     choice = turn_settings.tool_choice

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from stepframe._content.rendering import make_handle, user_content
+from stepframe._content.rendering import render_result, user_content
 from stepframe._content.tables import describe
 from stepframe._history.calls import COSTS, SubConversation
 from stepframe._history.history import History
@@ -59,7 +59,7 @@ def new_conversation(agent: SubAgent, caller: History, row: Row, message: Any) -
     rows = agent.history.checked().rows
     system = rows[: next((at for at, one in enumerate(rows) if one.role != "system"), len(rows))]
     history, content = History(system, agent.history.limit, caller.started), user_content(message)
-    if given := _named_in(content, tables_in(caller)):
+    if given := _handed_over(content, caller, agent):
         described = ("".join(describe(t, name, history.limit)[:2]) for name, t in given.items())
         content = "\n\n".join([message, *described])
     is_guarded = bool(agent.hooks["before_step"])
@@ -73,7 +73,8 @@ def carry_on(
     """The steps that take the sub-agent's conversation to its end, or to its next pause."""
     history = conversation.history
     history.limit = agent.history.limit
-    given = _named_in(row.arguments.get("message"), tables_in(caller.history))
+    history.ids |= caller.history.ids  # one id in both would give two tables one handle
+    given = _handed_over(row.arguments.get("message"), caller.history, agent)
     history.named_tables = agent.history.named_tables | given
     conversation.ledger.count_towards(agent.ledger, caller.ledger)
     conversation.turn_settings = conversation.turn_settings or TurnSettings()
@@ -121,9 +122,16 @@ def answer_with_tables(
     known = tables_in(caller)
     own = {k: v for k, v in tables_in(conversation.history).items() if known.get(k) is not v}
     named = _named_in(text, {k: v for k, v in own.items() if re.fullmatch(r"table_\w{8}", k)})
-    for number, handle in enumerate(named):
-        text = text.replace(handle, make_handle("table", f"{call_id}/{number}"))
+    renamed = render_result(list(named.values()), call_id, caller.limit).kept
+    for old, new in zip(named, renamed, strict=False):
+        text = text.replace(old, new)
     return [text, *named.values()] if named else text
+
+
+def _handed_over(message: Any, caller: History, agent: SubAgent) -> dict[str, Any]:
+    """A name that the sub-agent has a table of its own for means that one."""
+    own = {name.lower() for name in agent.history.named_tables}
+    return {k: v for k, v in _named_in(message, tables_in(caller)).items() if k.lower() not in own}
 
 
 def _named_in(text: Any, tables: dict[str, Any]) -> dict[str, Any]:

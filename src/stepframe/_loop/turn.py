@@ -20,6 +20,7 @@ from stepframe._models.options import SAVED
 from stepframe._models.prepare import Draft
 from stepframe._models.reply import Reply
 from stepframe._schemas.output import Output
+from stepframe._tools.named_tables import NamedTables
 from stepframe._tools.tool import ToolSpec
 from stepframe._types.errors import HistoryError, ModelError
 from stepframe._types.json import Json
@@ -44,6 +45,7 @@ class Settings:
     name: str
     routes: list[Route]
     tools: list[Any]
+    tables: NamedTables
     hooks: dict[str, list[Hook]]
     options: Json = field(repr=False)
     parallel_tools: bool

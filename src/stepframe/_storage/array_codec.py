@@ -1,7 +1,7 @@
-"""NumPy and pandas values as a tag and simpler parts, and back.
+"""Arrays and tables as a tag and simpler parts, and back.
 
-A table goes column by column, since Arrow and Parquet refuse or alter mixed objects, duplicate
-names and several dtypes.
+A pandas table goes column by column, since Arrow and Parquet refuse or alter mixed objects,
+duplicate names and several dtypes.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta, timezone
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -18,12 +19,16 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from stepframe._content import frames
+
 _arrays: Any = pd.arrays
 _NULLABLE = (_arrays.BooleanArray, _arrays.IntegerArray, _arrays.FloatingArray)
 
 
 def take_apart(value: Any, table_cell: Callable[[Any], Any]) -> tuple[str, list[Any]] | None:
     """`table_cell` gives what stands for an object in a table."""
+    if frames.library_of(value := frames.collected(value)) not in (None, "pandas"):
+        return _other_table_parts(value, table_cell)
     if isinstance(value, pd.DataFrame):
         columns = [_values(column, table_cell) for _, column in value.items()]
         return "frame", [value.columns, value.index, columns, value.attrs]
@@ -88,11 +93,51 @@ def _extension_parts(array: Any) -> tuple[str, list[Any]]:
     return "objects", [[len(array)], list(array)]
 
 
-def _to_arrow(array: Any) -> bytes:
+def _other_table_parts(
+    table: Any, table_cell: Callable[[Any], Any]
+) -> tuple[str, list[Any]] | None:
+    library, is_column = frames.library_of(table), not hasattr(table, "columns")
+    if library == "pyarrow":
+        return ("arrow_column" if is_column else "arrow_table"), [_to_arrow(table)]
+    if library != "polars":
+        return take_apart(frames.as_narwhals(table).to_pandas(), table_cell)
+    import polars as pl
+
+    frame = table.to_frame() if is_column else table
+    objects = [  # which Arrow's format cannot hold
+        [at, column.name, [table_cell(cell) for cell in column]]
+        for at, column in enumerate(frame.get_columns())
+        if column.dtype == pl.Object
+    ]
+    frame.drop(name for _, name, _ in objects).write_ipc_stream(sink := io.BytesIO())
+    return "polars", [sink.getvalue(), objects, is_column]
+
+
+def _polars(data: bytes, objects: list[Any], is_column: bool) -> Any:
+    pl = _needed("polars", "a polars table")
+    try:
+        columns = pl.read_ipc_stream(io.BytesIO(data)).get_columns()
+    except pl.exceptions.PanicException as error:  # which is no Exception
+        raise ValueError(str(error)) from None
+    for at, name, cells in objects:
+        columns.insert(at, pl.Series(name, cells, pl.Object))
+    return columns[0] if is_column else pl.DataFrame(columns)
+
+
+def _needed(package: str, what: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError:
+        raise ImportError(f"It has {what}. Run: pip install {package}") from None
+
+
+def _to_arrow(values: Any) -> bytes:
     import pyarrow as pa
 
-    table, sink = pa.table({"values": pa.array(array)}), io.BytesIO()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    if isinstance(values, pd.api.extensions.ExtensionArray):
+        values = pa.array(values)
+    table = values if isinstance(values, pa.Table) else pa.table({"values": values})
+    with pa.ipc.new_stream(sink := io.BytesIO(), table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
@@ -104,13 +149,9 @@ def _nullable(cells: list[Any], dtype: str) -> Any:
 
 
 def _from_arrow(data: bytes) -> Any:
-    try:
-        import pyarrow as pa
-    except ImportError:
-        raise ImportError("It has a column of an Arrow type. Run: pip install pyarrow") from None
-    table = pa.ipc.open_stream(data).read_all()
+    table = _needed("pyarrow", "a column of an Arrow type").ipc.open_stream(data).read_all()
     table.validate(full=True)  # damaged offsets would be read out of bounds
-    return _arrays.ArrowExtensionArray(table.column(0))
+    return table
 
 
 def _zone(zone: Any, moment: Any) -> str | timedelta:
@@ -164,7 +205,10 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "periods": lambda ordinals, dtype: _arrays.PeriodArray(ordinals, pd.PeriodDtype(dtype)),
     "intervals": _arrays.IntervalArray.from_arrays,
     "sparse": lambda dense, fill: _arrays.SparseArray(dense, fill_value=fill, dtype=dense.dtype),
-    "arrow": _from_arrow,
+    "arrow": lambda data: _arrays.ArrowExtensionArray(_from_arrow(data).column(0)),
+    "arrow_column": lambda data: _from_arrow(data).column(0),
+    "arrow_table": _from_arrow,
+    "polars": _polars,
     "nullable": _nullable,
     "timestamp": lambda utc, unit, zone: _in_zone(pd.Timestamp(np.datetime64(utc, unit)), zone),
     "duration": pd.Timedelta,

@@ -29,9 +29,9 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from stepframe._content.files import File
+from stepframe._content.frames import is_table
 from stepframe._content.image_files import from_url, unchanged_url
 from stepframe._content.images import draw, is_figure, is_image, upright
-from stepframe._content.tables import is_table
 from stepframe._content.values import BYTES, SCALARS, fields_of, to_jsonable
 from stepframe._history.rows import Row, checked_row
 from stepframe._types.errors import HistoryError
@@ -40,7 +40,7 @@ from stepframe._types.json import fix_surrogates
 FORMAT_VERSION = 2
 
 _SURROGATE = re.compile("[\ud800-\udfff]")  # which UTF-8 cannot carry
-_CELLS = [cell.name for cell in fields(Row) if cell.init]
+_CELLS = [cell.name for cell in fields(Row) if cell.init and cell.name != "twin"]
 _CELL_TYPES: dict[str, Any] = {
     **dict.fromkeys(("turn", "step", "prompt_tokens", "completion_tokens"), int),
     **dict.fromkeys(("usd", "seconds", "tool_usd"), int | float),

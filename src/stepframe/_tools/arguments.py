@@ -9,8 +9,10 @@ from stepframe._history.history import History
 from stepframe._schemas.coercion import coerce, coerce_typed
 from stepframe._schemas.pydantic_types import PydanticType, explain
 from stepframe._schemas.validation import closed, problems
+from stepframe._tools.signatures import table_kinds
 from stepframe._tools.tables import with_tables
 from stepframe._tools.tool import ToolSpec
+from stepframe._tools.wrappers import layers_of
 from stepframe._types.json import Json, parse
 
 
@@ -53,7 +55,8 @@ def to_python(arguments: Json, spec: ToolSpec, history: History) -> Json:
     for name in converted:
         if takes_tables:
             field = spec.input_schema["properties"].get(name)
-            converted[name] = _convert(name, with_tables, converted[name], field, history)
+            kinds = table_kinds(layers_of(spec.function), name)
+            converted[name] = _convert(name, with_tables, converted[name], field, history, kinds)
         if name in converters:
             converted[name] = _convert(name, converters[name], converted[name])
     return dict(converted)

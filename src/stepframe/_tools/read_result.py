@@ -6,8 +6,9 @@ import re
 from itertools import islice
 from typing import Any
 
+from stepframe._content import frames
 from stepframe._content.rendering import READER
-from stepframe._content.tables import WHOLE_ROWS, as_csv, as_frame, is_numbered
+from stepframe._content.tables import WHOLE_ROWS, as_csv
 from stepframe._history.rows import Row
 from stepframe._tools.context import ToolContext
 from stepframe._tools.tables import handles_in, look_up
@@ -18,14 +19,13 @@ from stepframe.schema import Int, Object, Str
 _NOTE_ROOM = 120
 
 
-def with_reader(specs: list[ToolSpec], rows: list[Row]) -> list[ToolSpec]:
-    """Add the reader once a text was cut, or a table was and no other tool could read it."""
-    cut = preview = False
-    for row in rows:
-        if rendering := row.cache:
-            cut, preview = cut or rendering.is_cut, preview or rendering.has_preview
-    needed = cut or (preview and not any(spec.takes_tables for spec in specs))
-    return [*specs, READER_SPEC] if needed and all(s.name != READER for s in specs) else specs
+def with_reader(specs: list[ToolSpec], rows: list[Row], has_named: bool) -> list[ToolSpec]:
+    """Add the reader once a result was cut or previewed, and for named tables without `sql`."""
+    names = {spec.name for spec in specs}
+    needed = (has_named and "sql" not in names) or any(
+        row.cache.is_cut or row.cache.has_preview for row in rows if row.cache
+    )
+    return [*specs, READER_SPEC] if needed and READER not in names else specs
 
 
 def _read(context: ToolContext, handle: str, offset: int = 0, search: str = "") -> str:
@@ -33,7 +33,7 @@ def _read(context: ToolContext, handle: str, offset: int = 0, search: str = "") 
     whole = look_up(handles_in(history), handle, "known")
     room = max(history.limit - _NOTE_ROOM, history.limit // 2)
     if not isinstance(whole, str):
-        return _read_table(as_frame(whole), int(offset), search, room)
+        return _read_table(whole, int(offset), search, room)
     if not search:
         end = min(int(offset) + room, len(whole))
         return f"{whole[int(offset) : end]}\n[Characters {offset} to {end} of {len(whole)}.]"
@@ -48,25 +48,27 @@ def _read(context: ToolContext, handle: str, offset: int = 0, search: str = "") 
     return "\n".join(hits)[:room] + "\n[Search from a later offset for any more.]"
 
 
-def _read_table(frame: Any, offset: int, search: str, room: int) -> str:
+def _read_table(table: Any, offset: int, search: str, room: int) -> str:
     if search:
-        levels = 0 if is_numbered(frame.index) else frame.index.nlevels
+        frame = frames.as_frame(table)
+        levels = 0 if frames.is_numbered(frame.index) else frame.index.nlevels
         labels = (frame.index.get_level_values(level).to_series() for level in range(levels))
         columns = (c.astype(str) for c in (*labels, *(column for _, column in frame.items())))
         hits = sum(
             c.str.contains(search, case=False, regex=False, na=False).to_numpy(int) for c in columns
         )
-        frame = frame[hits > 0]
-    page = frame.iloc[offset : offset + WHOLE_ROWS]
+        table = frame[hits > 0]
+    rows = frames.length(table)
+    page = frames.take(table, range(min(offset, rows), min(offset + WHOLE_ROWS, rows)))
     while len(text := as_csv(page)) > room and len(page) > 1:
         page = page.iloc[: len(page) // 2]
-    return f"{text}\n[Rows {offset} to {offset + len(page)} of {len(frame)}.]"
+    return f"{text}\n[Rows {offset} to {offset + len(page)} of {rows}.]"
 
 
 _PARAMETERS: Json = Object(
     READER,
     properties=[
-        Str("handle", "The handle of a cut result or of a table."),
+        Str("handle"),
         Int("offset", "The character, or the table row, to start from.", minimum=0),
         Str("search", "Return only the places that hold this text."),
     ],
@@ -74,7 +76,7 @@ _PARAMETERS: Json = Object(
 ).schema
 READER_SPEC = ToolSpec(
     READER,
-    "Read or search the part of a long result or table that was not shown.",
+    "Read or search the rest of a cut result or a table.",
     _PARAMETERS,
     implementation=_read,
     function=_read,

@@ -10,6 +10,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from weakref import WeakKeyDictionary
 
+from stepframe._content.conversion import Kind, declared_kind
 from stepframe._content.values import SCALARS, to_jsonable
 from stepframe._schemas.coercion import EXACT_INTEGERS
 from stepframe._schemas.pydantic_types import PydanticType, has_own_rules
@@ -68,6 +70,21 @@ def context_parameter(layers: list[Any]) -> str | None:
         if found and any(parameter.name == name for parameter in parameters_of(layers)[0]):
             return str(name)
     return None
+
+
+def table_kinds(layers: list[Any], name: str) -> list[Kind]:
+    """The kinds of table that a parameter's annotation names, however deep."""
+
+    def within(hint: Any) -> list[Kind]:
+        if kind := declared_kind(hint):
+            return [kind]
+        return [kind for argument in get_args(hint) for kind in within(argument)]
+
+    for parameter in parameters_of(layers)[0]:
+        if parameter.name == name:
+            with suppress(TypeError):  # a Tool's `main` may name a type for type checkers alone
+                return within(_hint(parameter, layers[-1]))
+    return []
 
 
 def _read(layers: list[Any]) -> Signature:
@@ -150,9 +167,12 @@ def _describe(hint: Any, root: Json) -> tuple[Json, Convert]:
         return {"type": _TYPES[hint]}, partial(_as_number, hint)
     if origin is Literal and all(type(choice) is str for choice in arguments):
         return {"type": "string", "enum": list(arguments)}, _as_is
-    if isinstance(hint, type) and hint.__module__.partition(".")[0] == "pandas":
-        if hint.__name__ in ("DataFrame", "Series"):
-            return Table("").schema, _as_series if hint.__name__ == "Series" else _as_is
+    options = arguments if origin in (Union, types.UnionType) else (hint,)
+    if all(declared_kind(option) or option is type(None) for option in options):
+        if type(None) not in options:
+            return Table("").schema, _as_is
+        if origin:
+            return {"anyOf": [Table("").schema, {"type": "null"}]}, _as_is
     if origin is Annotated and all(isinstance(note, str) for note in arguments[1:]):
         schema, convert = _describe(arguments[0], root)
         return {**schema, "description": " ".join(arguments[1:])}, convert
@@ -185,9 +205,3 @@ def _as_number(kind: type, value: Any) -> Any:
         raise ValueError(f"{value} may have been rounded. Write all of its digits, with no point.")
     is_number = type(value) in (int, float) and kind in (int, float)
     return kind(value) if is_number and kind(value) == value else value
-
-
-def _as_series(frame: Any) -> Any:
-    if frame.shape[1] != 1:
-        raise ValueError(f"it needs a table of one column, and this has {frame.shape[1]}")
-    return frame.iloc[:, 0]

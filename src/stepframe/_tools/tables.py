@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from stepframe._content.tables import as_frame
+from stepframe._content.conversion import Kind, converted
 from stepframe._history.history import History
 
 
@@ -29,12 +29,15 @@ def look_up(known: dict[str, Any], handle: str, kind: str) -> Any:
     return known[handle]
 
 
-def with_tables(value: Any, schema: Any, history: History) -> Any:
-    """The value, with a copy of the table in place of each handle that the schema declares."""
+def with_tables(value: Any, schema: Any, history: History, kinds: list[Kind]) -> Any:
+    """The value, with a copy of the table in place of each handle that the schema declares.
+
+    The copy is of one of the `kinds`, or else a pandas DataFrame.
+    """
     if not isinstance(schema, dict):
         return value
     if schema.get("x-table") and isinstance(value, str):
-        return as_frame(look_up(tables_in(history), value, "table")).copy()
+        return converted(look_up(tables_in(history), value, "table"), kinds)
     options = schema.get("anyOf", ())
     if isinstance(value, str) and any(
         o.get("type") == "string" and not o.get("x-table") for o in options
@@ -43,10 +46,12 @@ def with_tables(value: Any, schema: Any, history: History) -> Any:
             options if value in history.named_tables or re.fullmatch(r"table_\w{8}", value) else ()
         )
     for option in options:
-        value = with_tables(value, option, history)
+        value = with_tables(value, option, history, kinds)
     if isinstance(value, dict):
         fields, rest = schema.get("properties", {}), schema.get("additionalProperties")
-        return {key: with_tables(v, fields.get(key, rest), history) for key, v in value.items()}
+        return {
+            key: with_tables(v, fields.get(key, rest), history, kinds) for key, v in value.items()
+        }
     if isinstance(value, list):
-        return [with_tables(item, schema.get("items"), history) for item in value]
+        return [with_tables(item, schema.get("items"), history, kinds) for item in value]
     return value

@@ -7,9 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from stepframe._content import frames
+
 
 class Inputs:
     def __init__(self, given: Any, prompt: Callable[[Any], Any] | None) -> None:
+        given = _as_pandas(frames.collected(given))
         if isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Iterable):
             raise TypeError(
                 f"inputs must be a list, a Series or a DataFrame, not a {type(given).__name__}."
@@ -46,6 +49,14 @@ class Inputs:
             return None
         message = self._prompt(item) if self._prompt else item
         return None if _is_blank(message) else message
+
+
+def _as_pandas(given: Any) -> Any:
+    """To iterate over another library's frame would give its columns, and not its rows."""
+    if frames.library_of(given) in (None, "pandas"):
+        return given
+    frame = frames.as_frame(given)
+    return frame if len(getattr(given, "shape", [0])) == 2 else frame.iloc[:, 0]
 
 
 def _is_na(value: Any) -> bool:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any, NamedTuple
 
+from stepframe._content import frames
 from stepframe._content.binary import read_bytes
 from stepframe._content.images import data_url
 from stepframe._content.parts import FilePart, Part, TablePart, part_of
-from stepframe._content.tables import as_frame
 from stepframe._content.values import BYTES, json_text
 from stepframe._history.rows import Row
 from stepframe._types.json import shorten
@@ -90,13 +90,14 @@ def _part_block(given: Part) -> Block:
         return Block("note", str(given))
     if not isinstance(given, TablePart):
         return Block("image", "[image]", data_url(given.value))
-    frame = as_frame(given.value)
-    part = frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS]
+    table = frames.collected(given.value)
+    shape = len(table), len(frames.columns_of(table))
+    part = frames.take(table, range(min(len(table), TABLE_ROWS)), TABLE_COLUMNS)
     labelled = part.index.names != [None] or list(part.index) != list(range(len(part)))
     corner = [tuple(filter(None, part.index.names))] if labelled else []
     rows = [[*corner, *part.columns], *part.itertuples(index=labelled, name=None)]
-    caption = "{:,} rows x {:,} columns".format(*frame.shape)
-    if part.shape != frame.shape:
+    caption = "{:,} rows x {:,} columns".format(*shape)
+    if part.shape != shape:
         caption += ", of which {} x {} are shown".format(*part.shape)
     return Block("table", caption, [[_cell(value) for value in row] for row in rows])
 
