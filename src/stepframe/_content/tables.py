@@ -53,7 +53,7 @@ def outline(table: Any, name: str) -> str:
 def identity(table: Any, limit: int) -> str:
     """What the handle of a message's table is made from. Saved conversations depend on it."""
     head = _heading(table, "", str)
-    return head + "".join(_shown_rows(table, limit - len(head), str))
+    return head + "".join(_shown_rows(table, limit - len(head), lambda cell: cell))
 
 
 def _heading(table: Any, handle: str, written: Callable[[str], str]) -> str:
@@ -65,7 +65,7 @@ def _heading(table: Any, handle: str, written: Callable[[str], str]) -> str:
     return f"Table {handle}: {shape}\nColumns: {types}\n"
 
 
-def _shown_rows(table: Any, room: int, text_of: Callable[[Any], str]) -> tuple[str, str]:
+def _shown_rows(table: Any, room: int, text_of: Callable[[Any], Any]) -> tuple[str, str]:
     """A note, if they are only a preview, and the rows as CSV."""
     rows, columns = frames.length(table), len(frames.columns_of(table))
     if rows <= WHOLE_ROWS and rows * columns < room:
@@ -74,11 +74,13 @@ def _shown_rows(table: Any, room: int, text_of: Callable[[Any], str]) -> tuple[s
     sample = frames.take(table, range(min(rows, PREVIEW_ROWS)), PREVIEW_COLUMNS)
     cut = f" and {PREVIEW_COLUMNS} columns" if columns > PREVIEW_COLUMNS else ""
     note = f"This is a preview: only the first {len(sample)} rows{cut}, with long cells cut."
-    shown = as_csv(sample, lambda cell: shorten(text_of(cell), PREVIEW_CELL))
+    shown = as_csv(sample, lambda cell: shorten(str(text_of(cell)), PREVIEW_CELL))
     return f"{note} The handle gives all of it.\n", shown
 
 
 def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)  # a subclass may print as something else
     return text_of_bytes(bytes(value)) if isinstance(value, bytes | memoryview) else str(value)
 
 
