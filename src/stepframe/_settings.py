@@ -132,7 +132,7 @@ def checked_settings(name: str, model: Any, arguments: SetupArguments) -> Settin
     if isinstance(fallbacks, str) or not isinstance(fallbacks, Sequence):
         raise TypeError("fallback_models must be a list.")
     model = (os.environ.get("STEPFRAME_MODEL") or DEFAULT_MODEL) if model is None else model
-    first = Route(_checked_model(model), {}, _checked_prices(given.pop("prices", None)))
+    first = Route(checked_model(model), {}, _checked_prices(given.pop("prices", None)))
     timeout = checked_number("timeout", given.pop("timeout", 120), 0.001, whole=False, none=True)
     tools = given.pop("tools", None)
     return Settings(
@@ -270,10 +270,10 @@ def _checked_route(given: Any) -> Route:
     """A fallback, or a turn's model: a name, a `Model`, or a dict with its own parameters."""
     own = dict(given) if isinstance(given, dict) else {"model": given}
     model, prices = own.pop("model", None), _checked_prices(own.pop("prices", None))
-    return Route(_checked_model(model), checked_options(own), prices, isinstance(model, str))
+    return Route(checked_model(model), checked_options(own), prices, isinstance(model, str))
 
 
-def _checked_model(model: Any) -> Any:
+def checked_model(model: Any) -> Any:
     if isinstance(model, str) and model.strip():
         return LiteLLMModel(model.strip())
     if not (hasattr(model, "name") and any(implements(model, x) for x in ("stream", "astream"))):

@@ -10,7 +10,7 @@ from stepframe._types.errors import ModelError
 from stepframe._types.json import shorten
 
 HIDDEN = "[hidden]"
-_SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
+SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
 _OBVIOUS = (r"\bsk-[\w-]{16,}", r"(?<=://)[^/@\s]+(?=@)")  # an API key, and a URL's login
 
 
@@ -20,7 +20,7 @@ def secrets_in(named: Mapping[str, Any]) -> list[str]:
     for name, value in named.items():
         if name in ("headers", "extra_headers") and isinstance(value, Mapping):
             found += secrets_in(value)
-        elif isinstance(value, str) and _SECRET_NAME.search(name):
+        elif isinstance(value, str) and SECRET_NAME.search(name):
             found.append(value.removeprefix("Bearer ").strip())
     return found
 

@@ -50,8 +50,10 @@ class BatchRow(NamedTuple):
     twin: int  # how many earlier inputs have the same message
 
 
-# The batch's id and the row that is running, by which a recording tells equal requests apart.
-RUNNING: ContextVar[tuple[bytes, BatchRow] | None] = ContextVar("stepframe_row", default=None)
+# For a recording: the batch's id, the row that is running, and the replies that the row has had.
+RUNNING: ContextVar[tuple[bytes, BatchRow, set[str]] | None] = ContextVar(
+    "stepframe_row", default=None
+)
 
 
 @dataclass(slots=True)
@@ -99,7 +101,7 @@ class RowRunner:
         # The cap makes an unknown price an error, and ends a row that would never stop.
         ledger, ready = Ledger(max_usd=self.max_usd), None
         PACER.set(RowLimiter(pace))
-        RUNNING.set((self.batch, row))
+        RUNNING.set((self.batch, row, set()))
         began = time.perf_counter()
         try:
             ready = new_agent(row.plan.make_agent) if agent is None else agent
