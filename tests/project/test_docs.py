@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from fake_provider import Call, Reply
+from fake_provider.client_side import finish_program, start_program
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "llms.txt", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,3 +61,12 @@ def test_every_block_runs(page, server, monkeypatch, tmp_path):
 def test_every_link_leads_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_tutorial_needs_no_key_and_prints_what_it_shows(tmp_path):
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    expected = "".join(re.findall(r"^```text\n(.*?)^```", page, re.S | re.M))
+    blocks = BLOCK.findall(page)
+    for written in (blocks[:-1], blocks):  # a reader runs the file again as it grows
+        printed = finish_program(start_program("".join(written), cwd=tmp_path))
+    assert printed == expected
