@@ -18,7 +18,8 @@ from stepframe._content.rendering import Rendered
 Span = tuple[int, int, str]  # start, end, and the id of the call
 
 _LETTER = r"[^\W\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af]"  # of scripts that space their words
-_QUANTITY = re.compile(
+_QUANTITY = (  # compiled at its first use, as that would be a fifth of `import stepframe`
+    r"(?i)"
     r"(?P<date>(?<![\d-])\d{4}-\d\d-\d\d(?!\d))"
     r"|(?<![\d:.+])(?<!:\d\d:\d\d-)(?P<hour>\d\d?)(?=:\d\d|\s?[ap]\.?m\b)"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)?(?!\d)"
@@ -26,8 +27,7 @@ _QUANTITY = re.compile(
     # Not the digits in a word, an id such as A-17, a version, a date, or a number such as 1,50.
     rf"|(?<!{_LETTER})(?<!{_LETTER}[-./:])(?<!\d,)(?<![^\w.]\.)(?<!^\.)"
     r"(?P<number>(?:[-−][$€£¥]?)?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)"
-    rf"(?!{_LETTER}|[.,/:-]\d)",
-    re.IGNORECASE,
+    rf"(?!{_LETTER}|[.,/:-]\d)"
 )
 _LIST_NUMBER = re.compile(r"^[ \t]*(\d+)[.)] ", re.MULTILINE)
 _OUR_NOTE = re.compile(r"\[(?:There are more items|Binary data that|The tool ran,|image \d)[^]]*\]")
@@ -49,7 +49,7 @@ class Values:
                 text = text.rpartition("\n[Cut: ")[0].rstrip("0123456789.:-")
             pieces = list(_pieces(text, result.csv, result.is_cut))
             words = {piece.strip().removesuffix(".").lower() for piece in pieces}
-            texts = {w for w in words if re.search(r"\w", w) and not _QUANTITY.fullmatch(w)}
+            texts = {w for w in words if re.search(r"\w", w) and not re.fullmatch(_QUANTITY, w)}
             quantities = {key for piece in pieces for key, _ in _quantities(piece)}
             texts = {text for text in texts if len(text) >= 3}
             result.citable = cls("\n".join(pieces).lower(), texts, quantities)
@@ -121,7 +121,7 @@ def _as_json(text: str, is_cut: bool) -> Any:
 
 def _quantities(text: str) -> Iterator[tuple[object, re.Match[str]]]:
     """Each date, time and number, with a key that is the same however it is written."""
-    for found in _QUANTITY.finditer(text):
+    for found in re.finditer(_QUANTITY, text):
         if found["hour"]:
             hour = int(found["hour"])
             if found["half"] and hour <= 12:
