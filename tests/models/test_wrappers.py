@@ -1,11 +1,14 @@
 """All that the loop asks of a model is in the `Model` protocol, so a wrapper loses nothing."""
 
+from types import SimpleNamespace
+
 import pytest
 from fake_provider import Reply
 from fake_provider.client_side import Weather, forecasts
 from fake_provider.raw import stream
 
 from stepframe import Agent, LiteLLMModel, ModelError, OpenAICompatible, Profile
+from stepframe.testing import ScriptedModel
 
 KEY = "Zq81-private-0123456789"
 
@@ -51,3 +54,9 @@ def test_a_wrapped_model_hides_its_own_key_inside_a_stream(model, server, via, m
         with pytest.raises(ModelError) as raised:
             via.run(agent, "Hi")
         assert KEY not in str(raised.value) + raised.value.message
+
+
+@pytest.mark.parametrize("method", ["stream", "astream"])
+def test_a_model_with_one_of_the_two_methods_serves_both_drivers(method, via):
+    model = SimpleNamespace(name="half", **{method: getattr(ScriptedModel("Hello."), method)})
+    assert via.run(Agent(model=model), "Hi").text == "Hello."
