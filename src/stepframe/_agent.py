@@ -51,9 +51,8 @@ Path = str | os.PathLike[str]
 
 
 class _Tables:
-    """Every table of the conversation, by name or handle. Copy one before you change it."""
+    """`Agent.tables`. A property would stop a subclass from assigning `self.tables`."""
 
-    # Not a property, which would stop a subclass from assigning `self.tables`.
     def __get__(self, agent: Agent | None, owner: type) -> Any:
         if agent is None:
             return self
@@ -69,6 +68,7 @@ class Agent:
     """
 
     tables = _Tables()
+    """Every table of the conversation, by name or handle. Copy one before you change it."""
 
     def __init__(
         self,
