@@ -72,6 +72,7 @@ class File:
 
     @property
     def is_image(self) -> bool:
+        """Whether it is a picture. An image format that is text, such as SVG, does not count."""
         return self.media_type.startswith("image/") and not _TEXT.fullmatch(self.media_type)
 
     @cached_property
