@@ -220,7 +220,7 @@ def test_sys_exit_in_a_tool_ends_the_batch():
         ({"max_usd": "5"}, "max_usd must be a number"),
         ({"executor": object()}, "get_executor"),
         ({"workers": 2}, "set concurrency"),
-        ({"json_mode": "yes"}, "json_mode is True"),
+        ({"json_mode": "yes"}, "json_mode must be True"),
         ({"make_agent": lambda: None}, "must return an Agent"),
         ({"make_agent": Clerk().agent()}, "must build a new agent"),
     ],

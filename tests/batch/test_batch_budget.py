@@ -1,11 +1,13 @@
 import asyncio
 import random
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 from support.batches import Clerk, batch, failing, names
 
-from stepframe import ModelError, ToolCall
+from stepframe import Agent, AuthError, ModelError, ToolCall, run_batch
 from stepframe.testing import ScriptedModel
 
 
@@ -76,3 +78,93 @@ def test_unknown_price_raises_before_any_request(via):
     with pytest.raises(ValueError, match="price of clerk is unknown"):
         batch(via, lambda: clerk.agent(prices=None), names(5), max_usd=1)
     assert not clerk.asked
+
+
+def sized_rows(order):
+    seeded = random.Random(order)
+    sizes = {
+        "short, then long": [20] * 100 + [4000] * 100,
+        "growing": [int(10 * 1.04**number) for number in range(200)],
+        "spread": [int(seeded.lognormvariate(5, 1.5)) + 1 for _ in range(200)],
+    }
+    return ["x" * size for size in sizes[order]]
+
+
+@pytest.mark.parametrize("order", ["short, then long", "growing", "spread"])
+@pytest.mark.parametrize("concurrency, workers", [(8, 0), (64, 0), (64, 2)])
+def test_rows_of_any_size_overshoot_by_less_than_one(order, concurrency, workers):
+    rows, clerk = sized_rows(order), Clerk(usd=lambda text: 30 + len(text))
+    cap = sum(map(clerk.usd, rows)) / 10
+    with ThreadPoolExecutor(2) as pool, pytest.warns(UserWarning, match="skipped"):
+        limits = {"concurrency": concurrency, "executor": pool if workers else None}
+        results = run_batch(clerk.agent, rows, max_usd=cap, progress=False, **limits)
+    assert cap <= clerk.billed < cap + results.usd.max()
+    assert set(results.status) == {"ok", "skipped"}
+
+
+def test_a_table_counts_by_its_size(via):
+    clerk = Clerk(usd=len)
+    rows = [*names(20), *[["Look", pd.DataFrame({"text": ["word " * 20] * 20})]] * 40]
+    with pytest.warns(UserWarning, match="skipped"):
+        results = batch(via, clerk.agent, rows, max_usd=5000, concurrency=32)
+    assert clerk.billed < 5000 + results.usd.max()
+
+
+def test_one_long_row_does_not_slow_the_short_ones(via):
+    clerk = Clerk(usd=len, pause=lambda text: asyncio.sleep(0.02))
+    batch(via, clerk.agent, ["x" * 5000, *names(100)], max_usd=8000, concurrency=32)
+    assert max(clerk.widths) == 32
+
+
+def test_a_row_that_a_hook_turned_away_does_not_set_the_price(via):
+    def guard(step):
+        if step.question["content"] == "row 0":
+            step.stop("No.")
+
+    clerk = Clerk()
+    with pytest.warns(UserWarning):
+        batch(via, lambda: clerk.agent(before_step=guard), names(99), concurrency=50, max_usd=5)
+    assert clerk.billed == 5
+
+
+@pytest.mark.parametrize("how", ["run", "arun", "run_batch"])
+def test_an_agent_that_a_plain_tool_runs_counts(via, how):
+    inner, outer = Clerk(usd=lambda text: 10), Clerk(steps=2)
+
+    def look():
+        if how == "run_batch":
+            return run_batch(inner.agent, ["hi"], progress=False).text[0]
+        return getattr(inner.agent(), how)("hi")
+
+    with pytest.warns(UserWarning):
+        results = batch(via, lambda: outer.agent(tools=[look]), names(9), max_usd=30)
+    assert results.usd.sum() == inner.billed + outer.billed == 36
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+def test_an_inner_agent_with_no_price_stops_a_capped_batch(via, as_tool):
+    inner = Clerk()
+
+    def ask(message: str):
+        return inner.agent(prices=None).run(message).text
+
+    def make_agent():
+        model = ScriptedModel(ToolCall("ask", {"message": "hi"}), "done")
+        helper = inner.agent(prices=None).as_tool("ask", "Ask.") if as_tool else ask
+        return Clerk.agent(model, tools=[helper])
+
+    with pytest.raises(ValueError, match="price of clerk is unknown"):
+        batch(via, make_agent, names(9), max_usd=1e6)
+    assert not inner.asked
+
+
+def test_a_bad_key_in_a_sub_agent_stops_the_batch(via):
+    inner = Clerk(failing(AuthError("bad key", status=401), on=bool))
+
+    def make_agent():
+        model = ScriptedModel(ToolCall("ask", {"message": "hi"}), "done")
+        return Agent(model=model, tools=[inner.agent().as_tool("ask", "Ask.")])
+
+    with pytest.raises(AuthError, match="bad key") as caught:
+        batch(via, make_agent, names(40))
+    assert len(inner.asked) <= 8 and "ok" not in set(caught.value.results.status)

@@ -6,12 +6,14 @@ import sys
 import threading
 import time
 from contextlib import closing
+from functools import partial
 
 import pandas as pd
 import pytest
 from fake_provider import Reply
 from PIL import Image
-from support.batches import Clerk, batch, failing, names
+from support.agents import ROOT
+from support.batches import Clerk, batch, failing, names, version_1_calls
 
 from stepframe import Agent, HistoryError, ModelError, arun_batch
 from stepframe.schema import Int, structured_outputs_gen
@@ -118,7 +120,29 @@ def test_failed_rows_are_tried_again_and_keep_what_they_cost(via, db):
     clerk = Clerk(steps=2)
     for _ in range(2):
         results = batch(via, clerk.agent, ["a", "b"], checkpoint=db)
-        assert clerk.asked == ["b", "b"] and results.usd.tolist() == [2, 3]
+        assert clerk.asked == ["b"] and results.usd.tolist() == [2, 2]
+
+
+def test_a_paid_failure_that_ran_no_tool_starts_again_and_keeps_its_cost(via, db):
+    arguments = {"checkpoint": db, "json_mode": True}
+    batch(via, partial(Clerk().agent, repairs=1), ["{b}"], **arguments)
+    clerk = Clerk(lambda text: "{}")
+    for _ in range(2):
+        assert batch(via, clerk.agent, ["{b}"], **arguments).usd.tolist() == [3]
+    assert clerk.billed == 1
+
+
+def test_a_checkpoint_that_version_1_wrote_is_not_paid_for_again(via, db):
+    with closing(sqlite3.connect(db)) as connection:
+        connection.executescript((ROOT / "tests/data/version-1-checkpoint.sql").read_text("utf-8"))
+    clerk = Clerk(str)
+    for make_agent, inputs, arguments in version_1_calls(clerk):
+        changed = partial(make_agent, temperature=0.3)  # a row with no digest is kept
+        results = batch(via, changed, inputs, checkpoint=db, **arguments)
+        assert (results.status == "ok").all() and (results.usd == 1).all()
+    assert not clerk.asked
+    assert batch(via, clerk.agent, ["a"] * 3, checkpoint=db).usd.sum() == 3
+    assert clerk.asked == ["a"]
 
 
 def test_the_cap_counts_the_rows_that_the_checkpoint_gives(via, db):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from stepframe._models.secrets import SECRET_NAME
 from stepframe._types.json import Json
 
 # They say how to answer, and hold no secret: a fallback inherits them, and a saved turn keeps them.
@@ -14,6 +16,11 @@ PORTABLE = {
     *("presence_penalty", "frequency_penalty", "reasoning_effort", "drop_params"),
 }
 SAVED = PORTABLE | {"thinking", "top_k", "verbosity", "parallel_tool_calls", "service_tier"}
+# They say where a request goes and how it travels, and not what the reply will be.
+_TRANSPORT = re.compile(
+    r"api_base|api_version|organization|(aws|vertex|azure|ssl)_.*|.*_(url|endpoint)|.*timeout"
+    r"|client(_id)?|tenant_id|shared_session|logger_fn|.*callbacks?"
+)
 
 _INSTEAD = {
     "stream": "chat() streams and run() does not",
@@ -56,6 +63,12 @@ def checked_options(*layers: Any) -> Json:
         if problem := _problem(name):
             raise TypeError(f"{name!r} is not an option: {problem}.")
     return merged
+
+
+@lru_cache(maxsize=512)
+def shapes_reply(name: str) -> bool:
+    """Whether this option or header may change a reply, which a key or an address does not."""
+    return not (_TRANSPORT.fullmatch(name) or SECRET_NAME.search(name))
 
 
 @lru_cache(maxsize=512)

@@ -37,6 +37,8 @@ def run_batch(
         concurrency (int): Rows in flight, over all workers. The default is 8.
         max_usd (float): A cap on the whole batch, rows in the checkpoint included.
         checkpoint (str | Path): A SQLite path or a `postgresql://` URL. The same call then resumes.
+        on_change (str): What to do with a checkpoint's rows if the agent has changed since:
+            "redo" or "keep". Without it, such a change is a `HistoryError`.
         executor (Executor): Runs the rows elsewhere: a process pool, or Dask's executor.
         workers (int): How many tasks `executor` runs at once. The default is a standard pool's own
             size, or else this machine's number of cores.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from stepframe._settings import checked_cap, checked_number
 
@@ -20,6 +20,7 @@ class BatchArguments(TypedDict, total=False):
     concurrency: int
     max_usd: float | None
     checkpoint: str | os.PathLike[str] | None
+    on_change: Literal["redo", "keep"] | None
     executor: Executor | None
     workers: int | None
     progress: bool
@@ -31,6 +32,7 @@ DEFAULTS = BatchArguments(
     concurrency=8,
     max_usd=None,
     checkpoint=None,
+    on_change=None,
     executor=None,
     workers=None,
     progress=True,
@@ -49,6 +51,8 @@ def checked_arguments(given: BatchArguments) -> BatchArguments:
         raise TypeError("executor must be an Executor, such as Dask's client.get_executor().")
     if checked_number("workers", arguments["workers"], 1, none=True) and executor is None:
         raise ValueError("workers is the size of an executor. Without one, set concurrency.")
+    if (on_change := arguments["on_change"]) not in (None, "redo", "keep"):
+        raise ValueError(f'on_change must be "redo", "keep" or None, not {on_change!r}.')
     checked_number("concurrency", arguments["concurrency"], 1)
     checked_cap(arguments["max_usd"])
     return arguments

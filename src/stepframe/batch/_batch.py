@@ -36,16 +36,18 @@ from typing import Any
 
 import pandas as pd
 
-from stepframe._agent import Agent, output_of
+from stepframe._agent import Agent, conversation_of, output_of
 from stepframe._content.rendering import user_content
 from stepframe._types.errors import StepframeError
 from stepframe.batch._arguments import BatchArguments, checked_arguments
-from stepframe.batch._budget import Budget
-from stepframe.batch._checkpoint import Checkpoint, agent_key, digest, row_key
+from stepframe.batch._budget import Budget, size_class
+from stepframe.batch._checkpoint import Checkpoint, agent_key, conversation_name, row_key
 from stepframe.batch._executor import submit
+from stepframe.batch._first_request import digest
 from stepframe.batch._inputs import Inputs
 from stepframe.batch._rate_limit import RateLimiter
 from stepframe.batch._results import ResultTable
+from stepframe.batch._resume import Resume
 from stepframe.batch._row import STOPPED, BatchRow, Outcome, RowPlan, RowRunner, failed, new_agent
 
 with warnings.catch_warnings():  # a notebook without ipywidgets gets the text bar, which is fine
@@ -71,7 +73,6 @@ class Batch:
         if executor is not None:
             self._lanes = given["workers"] or getattr(executor, "_max_workers", os.cpu_count() or 1)
         self._budget = Budget(given["max_usd"])
-        self._runner = RowRunner(given["json_mode"], given["max_usd"])
         make_agent = plan_of(next(iter(self._inputs), (0, None))[1], 0).make_agent
         agent = new_agent(make_agent)
         self._first = make_agent  # so that its id stays unique
@@ -84,6 +85,11 @@ class Batch:
         self._twins: dict[int, int] = {}  # by the input's position
         db = given["checkpoint"]
         self._checkpoint = None if db is None else Checkpoint(db, agent)
+        place = self._checkpoint.place if self._checkpoint else None
+        self._runner = RowRunner(given["json_mode"], given["max_usd"], place, executor is not None)
+        self._on_change = given["on_change"]
+        self._limit = conversation_of(agent).settings.max_result_chars
+        self._unfinished: dict[tuple[int, str], tuple[str, float]] = {}  # a session and its spend
         self._kinds: dict[int, tuple[object, str]] = {}  # holding make_agent keeps its id unique
         self._pace, self._shows_progress = RateLimiter(), given["progress"]
         self._bar: Any = None
@@ -142,16 +148,18 @@ class Batch:
         """All of it comes first, so that the budget knows what was spent on later rows."""
         if not (found := await checkpoint.open()):
             return
-        for job in self._jobs():
-            earlier = found.get(job.key)
-            while earlier and self._table.status[job.at] is None:  # equal rows get an answer each
-                if (outcome := earlier.pop(0)).status == "ok":
-                    self._record(job.at, outcome)
-                    self._alike = None
-                else:
-                    self._budget.add(outcome)
-                    self._table.charge(job.at, outcome.usd)
-            await asyncio.sleep(0)
+        resume = Resume(found, self._runner.json_mode, self._on_change)
+        async for job, stored in resume.pairs(self._jobs(), self._concurrency):
+            for earlier in stored.tries:
+                self._charge(job.at, earlier.usd, earlier.spent)
+                self._budget.learn(job, earlier)
+            if stored.conversation:
+                self._unfinished[job.at, job.key] = stored.conversation, stored.tries[-1].spent
+            elif stored.answer:
+                self._record(job.at, stored.answer)
+                self._budget.learn(job, stored.answer)
+                self._alike = None
+        await asyncio.to_thread(checkpoint.drop, resume.outdated)
 
     def _jobs(self) -> Iterator[BatchRow]:
         """The rows that are still open. Those with no message are settled on the way."""
@@ -164,6 +172,8 @@ class Batch:
                 content = user_content(message) if self._checkpoint and message is not None else ""
                 settled = Outcome("skipped", BLANK) if message is None else None
                 said = digest(message)
+                is_sized = self._budget.max_usd is not None and message is not None
+                size = size_class(message, self._limit) if is_sized else 0
                 if position not in self._twins:
                     self._twins[position] = self._messages[said]
                     self._messages[said] += 1
@@ -177,7 +187,7 @@ class Batch:
                     continue
                 plan = self._plan_of(item, at - rows.start)
                 key = row_key(self._kind(plan), content, plan.salt) if self._checkpoint else ""
-                yield BatchRow(at, message, plan, key, said, self._twins[position])
+                yield BatchRow(at, message, plan, key, said, self._twins[position], size)
 
     def _kind(self, plan: RowPlan) -> str:
         if (kind := id(plan.make_agent)) not in self._kinds:
@@ -196,7 +206,8 @@ class Batch:
             while len(self._flying) < self._lanes:
                 chosen: list[BatchRow] = []
                 while job and len(chosen) < slice_size and self._admits(flying):
-                    chosen.append(job)
+                    chosen.append(self._with_conversation(job))
+                    self._budget.start(job)
                     job, flying = next(jobs, None), flying + 1
                 if not chosen:
                     break
@@ -212,9 +223,15 @@ class Batch:
                 f"were not tried. If only they are at fault, drop them. {self._alike[0]}"
             )
 
+    def _with_conversation(self, job: BatchRow) -> BatchRow:
+        if self._checkpoint is None:
+            return job
+        name, paid = self._unfinished.pop((job.at, job.key), None) or (None, None)
+        return job._replace(conversation=name or conversation_name(job.key), paid=paid)
+
     def _admits(self, flying: int) -> bool:
         is_sound = self._error is None and len(self._alike or ()) < SAME_FAILURES
-        return is_sound and flying < self._concurrency and self._budget.admits(flying)
+        return is_sound and flying < self._concurrency and self._budget.admits()
 
     async def _work(self, rows: list[BatchRow]) -> list[Outcome]:
         if self._executor is not None:
@@ -231,7 +248,11 @@ class Batch:
             jobs = self._flying.pop(task)
             outcomes = [Outcome("skipped", STOPPED)] * len(jobs) if task.cancelled() else None
             for job, outcome in zip(jobs, outcomes or task.result(), strict=True):
+                if outcome.conversation and job.paid:  # the outcome includes it
+                    self._charge(job.at, -job.paid, -job.paid)
                 self._record(job.at, outcome)
+                self._budget.land(job)
+                self._budget.learn(job, outcome)
                 self._watch(outcome)
                 done.append((job.key, outcome))
         try:
@@ -244,10 +265,14 @@ class Batch:
     def _record(self, at: int, outcome: Outcome) -> None:
         self._table.add(at, outcome)
         self.kept[at], self.work[at] = outcome.kept, outcome.work
-        self._budget.add(outcome)
+        self._budget.spent += outcome.spent
         if self._bar is not None:
             self._bar.set_postfix_str(self._summary(), refresh=False)
             self._bar.update()
+
+    def _charge(self, at: int, usd: float | None, spent: float) -> None:
+        self._table.charge(at, usd)
+        self._budget.spent += spent
 
     def _summary(self) -> str:
         cost = f"${self._budget.spent:,.4f}" if self._table.is_priced else "price unknown"

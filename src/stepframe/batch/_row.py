@@ -13,8 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 from stepframe._agent import Agent, conversation_of
 from stepframe._content.values import to_jsonable
+from stepframe._loop.endings import WHERE_TEXT_IS
 from stepframe._loop.request import LONGEST_HINT
-from stepframe._loop.turn import PACER
+from stepframe._loop.turn import PACER, WATCHER, Turn
+from stepframe._models.prepare import Draft
+from stepframe._models.reply import Reply
 from stepframe._types.errors import (
     AuthError,
     LimitExceeded,
@@ -27,7 +30,9 @@ from stepframe._types.json import Json
 from stepframe._types.logs import log
 from stepframe._types.results import Result
 from stepframe._types.usage import PAYERS, Ledger, add_usd
+from stepframe.batch._first_request import FirstRequest, RequestDigest
 from stepframe.batch._rate_limit import NotStarted, RateLimiter, RowLimiter
+from stepframe.batch._row_session import RowSession, Unreachable
 
 STOPPED = "The batch stopped before this row was done."
 
@@ -48,6 +53,9 @@ class BatchRow(NamedTuple):
     key: str  # in the checkpoint
     digest: str  # of the message
     twin: int  # how many earlier inputs have the same message
+    size: int = 0  # its class, if there is a budget
+    conversation: str = ""  # the name of its session in the checkpoint
+    paid: float | None = None  # what that session had spent, if the caller found one
 
 
 # For a recording: the batch's id, the row that is running, and the replies that the row has had.
@@ -67,6 +75,9 @@ class Outcome:
     kept: Any = None  # what the plan's `keep` gave
     work: Json | None = None  # what the agent used, with replayed replies as they were recorded
     fatal: BaseException | None = None  # it would fail every other row too
+    request: RequestDigest | None = None
+    conversation: str | None = None  # if one is stored; `usd` then includes its earlier tries
+    spent_in_conversation: float = 0.0
 
 
 def failed(error: BaseException) -> Outcome:
@@ -88,25 +99,70 @@ def new_agent(make_agent: Callable[[], Agent]) -> Agent:
     return agent
 
 
+class RowWatcher:
+    """Joins the row's turn to the checkpoint, and notices spending that the cap cannot see."""
+
+    def __init__(self, first: FirstRequest | None, session: RowSession | None, capped: bool):
+        self.unpriced: UnknownPrice | None = None
+        self._first, self._session, self._capped = first, session, capped
+
+    def began(self, turn: Turn) -> None:
+        if self._first:
+            self._first.began(turn)
+            if self._session and self._session.spent is not None:
+                self._attach(turn)
+
+    def asking(self, turn: Turn, draft: Draft, aside: bool) -> Callable[[Reply], None] | None:
+        if self.unpriced:
+            raise self.unpriced
+        if not self._first:
+            return None
+        keep = self._first.asking(turn, draft, aside)
+        return keep or (lambda reply: self._attach(turn) if reply.calls else None)
+
+    def failed(self, error: BaseException) -> None:
+        if self._capped and isinstance(error, UnknownPrice):
+            self.unpriced = error
+
+    def _attach(self, turn: Turn) -> None:
+        """Saving takes a thread, so a row is spared that until it has a call."""
+        if self._session and self._first and turn is self._first.turn:
+            self._session.attach(turn)
+            self._session = None
+
+
 @dataclass
 class RowRunner:
     """All that a worker needs besides the rows."""
 
     json_mode: Any
     max_usd: float | None
+    checkpoint: str | None
+    is_remote: bool  # an executor may run a row again without telling the caller
     batch: bytes = field(default_factory=lambda: os.urandom(8))
 
     async def run(self, row: BatchRow, pace: RateLimiter, agent: Agent | None = None) -> Outcome:
         """Never raises. It needs a task of its own, since it sets the context's pacer."""
         # The cap makes an unknown price an error, and ends a row that would never stop.
-        ledger, ready = Ledger(max_usd=self.max_usd), None
+        ledger, ready = Ledger(*PAYERS.get(), max_usd=self.max_usd), None
+        first, session, is_answered = None, None, False
+        PAYERS.set((ledger,))
+        WATCHER.set(None)
         PACER.set(RowLimiter(pace))
         RUNNING.set((self.batch, row, set()))
         began = time.perf_counter()
         try:
             ready = new_agent(row.plan.make_agent) if agent is None else agent
             conversation_of(ready).state.ledger.above.add(ledger)
-            outcome = await self._answer(ready, row, ledger, began)
+            if self.checkpoint:
+                first = FirstRequest(row.message)
+                session = RowSession(self.checkpoint, row.conversation, ready, ledger, first)
+                is_stored = row.paid is not None
+                if (is_stored or self.is_remote) and await session.take_up(is_stored, pace):
+                    row = row._replace(message=None)
+            WATCHER.set(RowWatcher(first, session, self.max_usd is not None))
+            outcome = await self._answer(ready, row, ledger, began, first)
+            is_answered = outcome.status != "paused"
         except (NotStarted, asyncio.CancelledError):
             outcome = Outcome("skipped", STOPPED)
         except BaseException as error:  # sys.exit() in a tool must not end the event loop
@@ -114,20 +170,29 @@ class RowRunner:
             if isinstance(error, OutputError) and self.json_mode in (False, None):
                 outcome.text = error.text
             elif isinstance(error, OutputError):  # it was paid for, and has no column to go in
-                outcome.error = f"{outcome.error}".replace("See .text.", f"Text: {error.text}")
+                outcome.error = f"{outcome.error}".replace(WHERE_TEXT_IS, f"It was: {error.text}")
             elif isinstance(error, LimitExceeded) and 0 < (self.max_usd or 0) <= ledger.spent:
                 outcome.error = f"This row alone used up the batch's max_usd={self.max_usd}."
             if ready is None or _fails_every_row(error, pace):
                 outcome.fatal, pace.closed = error, True
         outcome.work = outcome.work or _work(ready, ledger, began)
         outcome.usd = add_usd(outcome.usd, ledger.usage["usd"])
+        if first and session:
+            await session.close(is_answered)
+            outcome.request = first.digest
+            if session.spent is not None:
+                outcome.conversation, outcome.spent_in_conversation = session.name, session.spent
         outcome.spent += ledger.spent
         return outcome
 
-    async def _answer(self, agent: Agent, row: BatchRow, ledger: Ledger, began: float) -> Outcome:
+    async def _answer(
+        self, agent: Agent, row: BatchRow, ledger: Ledger, began: float, first: FirstRequest | None
+    ) -> Outcome:
         result = await agent.arun(row.message, json_mode=self.json_mode)
         if result.reason == "paused":
             return Outcome("paused", f"The call to {agent.pending[0].name} waits for a decision.")
+        if first:
+            first.answered(result.text)
         output = result.output
         if (
             (wanted := conversation_of(agent).state.turn_settings.output)
@@ -137,7 +202,7 @@ class RowRunner:
             output = wanted.type.dump(output)
         outcome, work = Outcome("ok", None, result.text, output), _work(agent, ledger, began)
         if row.plan.keep:
-            PAYERS.set((judges := Ledger(max_usd=self.max_usd),))
+            PAYERS.set((judges := Ledger(*ledger.above, max_usd=self.max_usd),))
             try:
                 outcome.kept = await _kept(row.plan.keep, result, agent)
             except Exception as error:
@@ -173,4 +238,4 @@ def _fails_every_row(error: BaseException, pace: RateLimiter) -> bool:
     if isinstance(error, ModelError):
         is_misset = not error.sent and not pace.passes  # later, it is this row's own message
         return isinstance(error, AuthError) or error.status in (402, 404) or is_misset
-    return isinstance(error, UnknownPrice) or not isinstance(error, Exception)
+    return isinstance(error, UnknownPrice | Unreachable) or not isinstance(error, Exception)
