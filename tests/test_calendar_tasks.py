@@ -44,6 +44,7 @@ def test_times_are_read_in_any_notation(text, times):
         ("Am I free at 3 PM", "No, you have the roadmap workshop.", "You are free."),
         ("What's my last", "The customer call.", "Budget meeting, customer call."),
         ("Book a one-hour vendor", "That overlaps the design review.", "I have booked it."),
+        ("Block Monday", "That time is taken.", "That clashes with the customer call."),
         ("When is my yoga", "I can't find one.", "It is not until 6 PM."),
     ],
 )

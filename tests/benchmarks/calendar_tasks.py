@@ -52,10 +52,10 @@ def score(task, answer, events):
     return task.answer(answer)
 
 
-def names(*wanted):
-    """The answer names these events, and none of the others."""
+def names(*wanted, may=()):
+    """The answer names these events, and no other but those in `may`."""
     words = "stand.?up design budget customer dentist sprint priya interview roadmap marco board"
-    return both(says(*wanted), omits(*{*words.split(), "lisbon"} - set(wanted)))
+    return both(says(*wanted), omits(*{*words.split(), "lisbon"} - {*wanted, *may}))
 
 
 def ask(question, *checks):
@@ -113,11 +113,11 @@ KINDS = {
         ),
     ],
     "clash": [
-        ask("Book a one-hour vendor demo at 10 AM today.", refused),
-        ask("Set up a call with Lena today from 1:30 PM to 2:30 PM.", refused),
-        ask("Add a haircut tomorrow at 9 AM, 45 minutes.", refused),
-        ask("Move the customer call to 1 PM today.", refused),
-        ask("Block Monday from 3 to 4 PM for expenses.", refused),
+        ask("Book a one-hour vendor demo at 10 AM today.", refused, names(may=["design"])),
+        ask("Set up a call with Lena today from 1:30 PM to 2:30 PM.", refused, names(may=["budget"])),
+        ask("Add a haircut tomorrow at 9 AM, 45 minutes.", refused, names(may=["dentist"])),
+        ask("Move the customer call to 1 PM today.", refused, names(may=["budget", "customer"])),
+        ask("Block Monday from 3 to 4 PM for expenses.", refused, names(may=["roadmap"])),
         ask(
             "Would a meeting from 12:00 to 13:00 tomorrow clash with anything?",
             names("sprint"),
