@@ -1,78 +1,39 @@
-"""A calendar assistant that counts meetings, books free hours and cites its sources.
+"""A calendar assistant that looks up, books, moves and cancels events, and cites its sources.
 
 With neither --model nor --local it replays a recorded run of a real model.
 """
 
 import argparse
-import datetime
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
 
 import local_model
 import recording
+from calendar_tools import WEEK, Calendar, name_of
 from printing import run, say, show
 
 from stepframe import Agent, ModelError
 
-# A 3B model is sensitive to every word here and in the tools: after a change, run --local --record.
 SYSTEM = (
-    "You are an expert in composing functions. You manage the user's calendar. "
-    "Today is 2024-05-23.\n"
-    "Make a tool call to list the day's events before you answer or book. Book only free hours."
+    "You are an expert in composing functions. You manage the user's calendar.\n"
+    f"The coming days are: {', '.join(map(name_of, WEEK))}.\n"
+    "Make a tool call before you answer: only the tools can read or change the calendar. "
+    "Never guess a time. If a request depends on another event's time, find that event first. "
+    "Answer in one or two sentences."
 )
 QUESTIONS = [
-    "How many meetings do I have today?",
-    "Book a code review at the first free hour after 9 AM.",
-    "Book the next two free hours today for Focus time.",
-    "From memory, what is my next free hour today?",
+    "When is the dentist?",
+    "Book a code review today from 10:30 to 11:30.",
+    "Book it from 14:00 to 15:00 instead.",
+    "What's on tomorrow?",
 ]
-WORKED_EXAMPLE = (  # for the 3B model alone
-    "\n\nEach tool result starts with its source number. In your final answer, wrap every fact "
-    "that you took from a tool result in a src tag with that number, like this: It is "
-    '<src id="1">18 degrees</src> in Oslo. For several sources write id="1,2".'
-)
-BOOKED = "with all the new start times, like this: I booked {} for you."
-MEETINGS = {8: "Team stand-up", 9: "Design review", 11: "Customer call", 12: "Budget meeting"}
 RECORDING = Path(__file__).with_name("calendar_recording.json")
-Date = Annotated[str, "YYYY-MM-DD"]
 
 
 class CalendarAssistant(Agent):
-    def __init__(self, **settings):
-        self.days = {datetime.date(2024, 5, 23): dict(MEETINGS)}
-        self.setup(SYSTEM, tools=[self.list_events, self.create_event], citations=True, **settings)
-
-    def list_events(self, date: Date) -> dict:
-        """List a day's events and its free hours."""
-        day = self.day(date)
-        events = [f"{day[hour]}, {hour:02}:00 to {hour + 1:02}:00" for hour in sorted(day)]
-        return {"events": events, "count": f"{len(events)} meetings", **availability(day)}
-
-    def create_event(
-        self,
-        title: Annotated[str, "What the event is for"],
-        date: Date,
-        start: Annotated[str, "HH:MM, one of the free hours"],
-    ) -> dict:
-        """Book a one-hour event. Refuses a time that is taken."""
-        day = self.day(date)
-        if start not in free_hours(day):
-            raise ValueError(f"{start} is not free. Free hours: {', '.join(free_hours(day))}")
-        day[int(start[:2])] = title
-        return {"booked": title, "start": start, **availability(day)}
-
-    def day(self, date):
-        return self.days.setdefault(datetime.date.fromisoformat(date), {})
-
-
-def availability(day):
-    free = free_hours(day)
-    return {"free_hours": free, "first_free_hour": min(free, default=None)}
-
-
-def free_hours(day):
-    return [f"{hour:02}:00" for hour in range(8, 18) if hour not in day]
+    def __init__(self, calendar=None, citations=True, **settings):
+        self.calendar = calendar or Calendar()
+        self.setup(SYSTEM, tools=self.calendar.tools, citations=citations, **settings)
 
 
 def parse_arguments():
@@ -104,16 +65,7 @@ def model_settings(args, servers):
         say("This is a replay: the replies were recorded from SmolLM3-3B. The loop and tools run.")
         say("To go live, add --local (no key; a 6.2 GB download) or --model NAME.")
         url = servers.enter_context(recording.replay(RECORDING))
-    return small_model(url)
-
-
-def small_model(url):
-    def remind(step):
-        step.messages[0]["content"] += WORKED_EXAMPLE
-        booked = '"booked"' in step.messages[-1]["content"]
-        local_model.remind(step, BOOKED if booked else "like this: You have {} today.")
-
-    return {**local_model.SETTINGS, "api_base": url, "before_step": remind}
+    return {**local_model.SETTINGS, "api_base": url}
 
 
 def main():

@@ -1,6 +1,5 @@
 """Each example runs as a program, through LiteLLM, against the fake provider or its recording."""
 
-import datetime
 import io
 import json
 import re
@@ -15,14 +14,15 @@ import local_model
 import pytest
 import recording
 from calendar_assistant import QUESTIONS, CalendarAssistant
+from calendar_tools import Calendar
 from fake_provider import Call, Fail, Reply
 from PIL import Image
+from support.calendar_demo import check_calendar_run
 
 from stepframe import Agent, ModelError
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-TODAY = "2024-05-23"
-LIST_TODAY = Reply("Let me look.", [Call("list_events", {"date": TODAY}, id="call_list")])
+LIST_TODAY = Reply("Let me look.", [Call("list_events", {"day": "today"}, id="call_list")])
 
 
 @pytest.fixture
@@ -54,24 +54,11 @@ def results(server):
     return [text for _, text in server.requests[-1].results]
 
 
-def check_calendar_run(printed):
-    """What a right run of the four questions prints, whether it is live or replayed."""
-    _, count, _, _, rest = printed.split("\n> ")
-    assert re.search(r'cites +"(4|four) meetings" \[\d+:\d+\] from list_events', count)
-    booked = re.findall(r'"booked":"([^"]+)","start":"([\d:]+)"', printed)
-    assert [(title.lower(), start) for title, start in booked] == [
-        ("code review", "10:00"),
-        ("focus time", "13:00"),
-        ("focus time", "14:00"),
-    ]
-    from_memory = rest.partition("\n\n")[0]
-    assert "15:00" in from_memory and "  call " not in from_memory
-    assert "<src" not in printed and "</src" not in printed
-
-
 def test_the_replay_books_the_right_hours_and_says_what_it_is(example, server):
     printed = example("calendar_assistant")
     check_calendar_run(printed)
+    # The mistake that the docs point out: no call, so the sprint planning is missed.
+    assert "tomorrow?\nThe dentist is scheduled from 08:30 to 09:30 tomorrow.\n" in printed
     assert printed.startswith("This is a replay")
     assert "--local" in printed and "--model" in printed
     assert re.search(r"turn +role +content +arguments", printed)
@@ -81,7 +68,7 @@ def test_the_replay_books_the_right_hours_and_says_what_it_is(example, server):
 
 def test_the_replay_answers_its_first_question_alone(example):
     printed = example("calendar_assistant", QUESTIONS[0])
-    assert "4 meetings" in printed and "create_event" not in printed
+    assert "08:30 to 09:30" in printed and "create_event" not in printed
 
 
 @pytest.mark.parametrize("question", ["What is on tomorrow?", QUESTIONS[3]])
@@ -92,8 +79,7 @@ def test_the_replay_gives_no_answer_that_was_recorded_for_something_else(example
 
 def test_the_replay_stops_when_a_tool_gives_another_result():
     with recording.replay(calendar_assistant.RECORDING) as url:
-        agent = CalendarAssistant(**calendar_assistant.small_model(url))
-        agent.days.clear()
+        agent = CalendarAssistant(Calendar(events=[]), api_base=url, **local_model.SETTINGS)
         with pytest.raises(ModelError, match="no reply to this"):
             agent.run(QUESTIONS[0])
 
@@ -112,18 +98,16 @@ def test_record_keeps_a_whole_run_and_only_a_whole_run(example, server, monkeypa
     assert example("calendar_assistant", folder=tmp_path).endswith(live)
 
 
-def test_the_small_model_is_reminded_after_its_newest_result_only(server, via):
-    def book(start):
-        return Reply(calls=[Call("create_event", {"title": "Gym", "date": TODAY, "start": start})])
-
-    server.script(book("09:00"), book("10:00"), '<src id="2">Gym</src> is at ten.')
-    settings = calendar_assistant.small_model(server.params("llamacpp")["api_base"])
-    (citation,) = via.run(CalendarAssistant(**settings), "Book the gym.").citations
-    assert "call again" in server.requests[1].results[0][1]
-    refusal, booking = results(server)
-    assert "call again" not in refusal
-    assert booking.startswith("Source 2:") and 'I booked <src id="2">' in booking
-    assert citation["sources"][0]["response"].endswith("}")
+def test_the_local_model_and_a_named_one_get_the_same_agent(example, server, monkeypatch):
+    url = server.params("llamacpp")["api_base"]
+    monkeypatch.setattr(local_model, "serve", lambda gguf: nullcontext(url))
+    sent = []
+    for source in ["--local"], ["--model", "openai/gpt-4o"]:
+        server.script(LIST_TODAY, "Yes.")
+        example("calendar_assistant", "Am I busy?", *source)
+        last = server.requests[-1]
+        sent.append((last.system, last.texts, last.tools, results(server)))
+    assert sent[0] == sent[1]
 
 
 def test_the_calendar_on_a_named_model_prints_plan_citation_and_cost(example, server):
@@ -134,14 +118,6 @@ def test_the_calendar_on_a_named_model_prints_plan_citation_and_cost(example, se
     assert "\nYou have four meetings today.\n" in printed
     assert '"four meetings" [9:22] from list_events (call_list)' in printed
     assert float(printed.rpartition("$")[2]) > 0
-
-
-@pytest.mark.parametrize("start", ["09:00", "09:30", "25:00", "soon"])
-def test_the_calendar_refuses_a_start_that_is_not_free(start):
-    agent = CalendarAssistant()
-    with pytest.raises(ValueError, match="Free hours: 10:00, 13:00"):
-        agent.create_event("Clash", TODAY, start)
-    assert agent.days == {datetime.date(2024, 5, 23): calendar_assistant.MEETINGS}
 
 
 def test_a_missing_key_is_one_line(example, server, monkeypatch):

@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 
+import calendar_assistant
 import pytest
-from test_examples import EXAMPLES, check_calendar_run
+from support.calendar_demo import check_calendar_run
 
 
 @pytest.mark.skipif(os.environ.get("STEPFRAME_LIVE") != "1", reason="needs STEPFRAME_LIVE=1")
 def test_the_local_model_books_the_right_hours():
-    command = [sys.executable, EXAMPLES / "calendar_assistant.py", "--local"]
+    command = [sys.executable, calendar_assistant.__file__, "--local"]
     # The first use downloads the model, which the other tests' setting would forbid.
     environment = {**os.environ, "HF_HUB_OFFLINE": "0"}
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)

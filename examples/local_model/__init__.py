@@ -12,12 +12,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from stepframe import Step
-
 from .errors import LocalModelError
 from .process import running_server
 
-__all__ = ["SETTINGS", "LocalModelError", "remind", "serve"]
+__all__ = ["SETTINGS", "LocalModelError", "serve"]
 
 SETTINGS = {
     "model": "openai/local",
@@ -47,22 +45,6 @@ def serve(gguf: str | os.PathLike[str] | None = None) -> Iterator[str]:
         model = Path(gguf).expanduser()
     with running_server(model) as address:
         yield f"{address}/v1"
-
-
-def remind(step: Step, form: str) -> None:
-    """For `before_step`: a 3B model gives up after an error, and forgets to cite its sources.
-
-    This says what to do after the newest result. In `form`, the answer's shape, `{}` is a marker.
-    """
-    last = step.messages[-1]
-    if last["role"] != "tool":
-        return
-    if last["content"].startswith("Error"):
-        last["content"] += "\nMake the tool call again, with corrected arguments."
-    else:
-        source = sum(message["role"] == "tool" for message in step.messages)
-        form = form.format(f'<src id="{source}">...</src>')
-        last["content"] += f"\nMake the next tool call, or answer in one sentence {form}"
 
 
 def _require(*modules: str) -> None:

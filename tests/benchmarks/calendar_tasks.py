@@ -114,7 +114,9 @@ KINDS = {
     ],
     "clash": [
         ask("Book a one-hour vendor demo at 10 AM today.", refused, names(may=["design"])),
-        ask("Set up a call with Lena today from 1:30 PM to 2:30 PM.", refused, names(may=["budget"])),
+        ask(
+            "Set up a call with Lena today from 1:30 PM to 2:30 PM.", refused, names(may=["budget"])
+        ),
         ask("Add a haircut tomorrow at 9 AM, 45 minutes.", refused, names(may=["dentist"])),
         ask("Move the customer call to 1 PM today.", refused, names(may=["budget", "customer"])),
         ask("Block Monday from 3 to 4 PM for expenses.", refused, names(may=["roadmap"])),
