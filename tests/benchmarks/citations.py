@@ -1,51 +1,54 @@
-"""How often does the local model follow the citation markers?
+"""Do citations cost the local model answers, and do they point at the right result?
 
-    python tests/benchmarks/citations.py [--off | --remind] [--api-base URL]
+    python tests/benchmarks/citations.py [--api-base URL]
 
-Each question goes to a fresh agent. Keep them out of any tuning of the instruction.
+Each question goes to a fresh agent, with citations off and on. Do not tune on these questions.
 """
 
 import argparse
 import re
 import sys
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
-from stepframe import Agent
+from stepframe import Agent, OutputError
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
-from local_model import SETTINGS, remind, serve
-from printing import say
+from local_model import SETTINGS, serve
+from printing import say, show
 
 SYSTEM = (
     "You are an expert in composing functions. You help a shop's staff. "
     "Make a tool call to look up the facts before you answer. Keep answers to one sentence."
 )
-QUESTIONS = [  # each with the facts that a right answer holds
-    ("Where is order 1042?", ["Rotterdam"]),
-    ("Which carrier has order 1077?", ["PostNord"]),
-    ("Where are orders 1042 and 1077 now?", ["Rotterdam", "Malmo"]),
-    ("How many kettles are in stock?", ["37"]),
-    ("What does a toaster cost?", [r"\b42"]),
-    ("Which is cheaper, a kettle or a blender, and what does it cost?", ["kettle", "29"]),
-    ("Can I sell a blender today? Check the stock.", ["out of stock|no |not |0"]),
-    ("What is our policy on returns?", ["45 days"]),
-    ("How long does our warranty policy cover a product?", ["three years"]),
-    ("Under our shipping policy, when is delivery free?", ["60"]),
-    ("Which branch had the highest sales last week?", ["Harbour"]),
-    ("What were last week's sales at the Airport branch?", ["9,?100"]),
-    ("On which day does order 1042 arrive?", ["Friday"]),
-    ("Who is delivering order 1042?", ["DHL"]),
-    ("When will order 1077 be here?", ["Monday"]),
-    ("How many toasters do we have left?", [r"\b8\b|eight"]),
-    ("What is the price of a blender?", ["65"]),
-    ("Does our returns policy ask for any proof of purchase?", ["receipt"]),
-    ("What does our warranty policy leave out?", ["batteries"]),
-    ("Which branch sold the least last week?", ["Airport"]),
+QUESTIONS = [  # each with the facts of a right answer, and words of the calls that give them
+    ("Where is order 1042?", ["Rotterdam"], ["1042"]),
+    ("Which carrier has order 1077?", ["PostNord"], ["1077"]),
+    ("Where are orders 1042 and 1077 now?", ["Rotterdam", "Malmo"], ["1042", "1077"]),
+    ("How many kettles are in stock?", ["37"], ["kettle"]),
+    ("What does a toaster cost?", [r"\b42"], ["toaster"]),
+    (
+        "Which is cheaper, a kettle or a blender, and what does it cost?",
+        ["kettle", "29"],
+        ["kettle", "blender"],
+    ),
+    ("Can I sell a blender today? Check the stock.", ["out of stock|no |not |0"], ["blender"]),
+    ("What is our policy on returns?", ["45 days"], ["returns"]),
+    ("How long does our warranty policy cover a product?", ["three years"], ["warranty"]),
+    ("Under our shipping policy, when is delivery free?", ["60"], ["shipping"]),
+    ("Which branch had the highest sales last week?", ["Harbour"], ["weekly_sales"]),
+    ("What were last week's sales at the Airport branch?", ["9,?100"], ["weekly_sales"]),
+    ("On which day does order 1042 arrive?", ["Friday"], ["1042"]),
+    ("Who is delivering order 1042?", ["DHL"], ["1042"]),
+    ("When will order 1077 be here?", ["Monday"], ["1077"]),
+    ("How many toasters do we have left?", [r"\b8\b|eight"], ["toaster"]),
+    ("What is the price of a blender?", ["65"], ["blender"]),
+    ("Does our returns policy ask for any proof of purchase?", ["receipt"], ["returns"]),
+    ("What does our warranty policy leave out?", ["batteries"], ["warranty"]),
+    ("Which branch sold the least last week?", ["Airport"], ["weekly_sales"]),
 ]
 MARKER = re.compile(r"</?\s*src|\bsrc\s+id", re.IGNORECASE)
 
@@ -79,42 +82,58 @@ def weekly_sales() -> pd.DataFrame:
     return pd.DataFrame({"branch": ["Centre", "Harbour", "Airport"], "eur": [12400, 15800, 9100]})
 
 
-def ask(question, facts, **settings):
+def make_agent(**settings):
     tools = [track_order, look_up_product, read_policy, weekly_sales]
-    agent = Agent(SYSTEM, tools=tools, **SETTINGS | settings)
-    deltas = list(agent.chat(question))
+    return Agent(SYSTEM, tools=tools, **SETTINGS | settings)
+
+
+def score(deltas, facts, calls):
+    """What one turn's deltas show. A citation is right if its sources are all among `calls`."""
     answer = deltas[-1]["text"]
     streamed = "".join(delta["delta"] for delta in deltas if delta["type"] == "text")
+    results = [delta for delta in deltas if delta.get("status") == "ok"]
+    wanted = {
+        result["id"]
+        for result in results
+        if any(word in (result["name"] + result["arguments"]).lower() for word in calls)
+    }
     cited = [delta for delta in deltas if delta["type"] == "citation"]
-    say(f"{question}\n  {answer!r}\n  cited: {[(c['text'], source_names(c)) for c in cited]}")
+    right = [c for c in cited if {source["id"] for source in c["sources"]} <= wanted]
     return {
-        "got a tool result": any(delta.get("status") == "ok" for delta in deltas),
-        "holds the facts": all(re.search(fact, answer, re.IGNORECASE) for fact in facts),
-        "has a valid citation": any(answer[c["start"] : c["end"]] == c["text"] for c in cited),
-        "cites a span with a fact": any(
-            re.search(fact, c["text"], re.IGNORECASE) for c in cited for fact in facts
+        "answers with a tool result": bool(results),
+        "right answers": all(re.search(fact, answer, re.IGNORECASE) for fact in facts),
+        "answers that cite the right result": bool(right),
+        "answers that cite a fact asked for": any(
+            re.search(fact, c["text"], re.IGNORECASE) for c in right for fact in facts
         ),
-        "shows a marker": bool(MARKER.search(streamed)),
+        "answers that show a marker": bool(MARKER.search(streamed)),
+        "citations": len(cited),
+        "citations by markers": sum(c["by"] == "model" for c in cited),
+        "wrong citations": len(cited) - len(right),
     }
 
 
-def source_names(citation):
-    return [source["name"] for source in citation["sources"]]
+def totals(**settings):
+    scores = []
+    for question, facts, calls in QUESTIONS:
+        say(f"\n> {question}")
+        try:
+            deltas = list(make_agent(**settings).chat(question))
+        except OutputError as error:  # the model kept writing its call as text
+            say(error)
+            deltas = [{"type": "done", "reason": "error", "text": ""}]
+        show(deltas)
+        scores.append(score(deltas, facts, calls))
+    return pd.DataFrame(scores).sum()
 
 
 def main():
     parser = argparse.ArgumentParser(description="Measure citations on the local model.")
     parser.add_argument("--api-base", help="a server that is already running")
-    parser.add_argument("--off", action="store_true", help="the baseline, with no citations")
-    parser.add_argument("--remind", action="store_true", help="ask again after the newest result")
     args = parser.parse_args()
-    hooks = [partial(remind, form="like this: The answer is {}.")] if args.remind else []
     with nullcontext(args.api_base) if args.api_base else serve() as url:
-        outcomes = pd.DataFrame(
-            ask(*pair, citations=not args.off, api_base=url, before_step=hooks)
-            for pair in QUESTIONS
-        )
-    say(f"\nOf {len(outcomes)} answers:\n{outcomes.sum().to_string()}")
+        off, on = (totals(citations=citations, api_base=url) for citations in (False, True))
+    say(f"\nOf {len(QUESTIONS)} questions:\n{pd.DataFrame({'off': off, 'on': on})}")
 
 
 if __name__ == "__main__":
