@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,13 @@ from stepframe._loop.effects import FINISHED, ToolRun
 from stepframe._runtime.threads import run_in_thread
 
 Event = tuple[ToolRun, Any]
+
+
+@dataclass
+class Returned:
+    """An async generator cannot `return` a value. It yields this, which is not sent as progress."""
+
+    value: Any
 
 
 class ToolRunner:
@@ -125,6 +133,9 @@ class ToolRunner:
                 self._resume[run] = lambda: loop.call_soon_threadsafe(gate.release)
                 try:
                     async for output in work:
+                        if isinstance(output, Returned):
+                            output = output.value
+                            break
                         self._send(run, output)
                         await gate.acquire()
                 finally:
