@@ -1,81 +1,31 @@
 import asyncio
-import base64
 import io
-import json
-import os
 import socket
 import subprocess
 import sys
 import threading
-import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from fake_provider import Call, Reply
+from mcp_servers.helpers import (
+    ANYTHING,
+    AUTH,
+    SERVERS,
+    agent_for,
+    bare,
+    call,
+    eventually,
+    http_server,
+    is_running,
+    listed,
+    names,
+    results,
+)
 from PIL import Image
 
 from stepframe import Agent, CancelToolCall, SchemaError, ToolCall
 from stepframe.mcp import MCPServer, MCPServerError
 from stepframe.testing import ScriptedModel
-
-SERVERS = Path(__file__).parents[1] / "mcp_servers"
-AUTH = {"Authorization": "Bearer token-0123456789"}
-ANYTHING = {"type": "object", "additionalProperties": True}
-
-
-def listed(*names, **schemas):
-    schemas = dict.fromkeys(names, ANYTHING) | schemas
-    return [{"name": name, "inputSchema": schema} for name, schema in schemas.items()]
-
-
-def bare(tools=None, **config):
-    config["tools"] = listed("echo") if tools is None else tools
-    return [sys.executable, SERVERS / "bare.py", json.dumps(config, default=str)]
-
-
-def names(source):
-    return [tool.tool_def()["function"]["name"] for tool in source.current_tools()]
-
-
-def agent_for(source, *calls, **setup):
-    return Agent(model=ScriptedModel(list(calls), "Done."), tools=[source], **setup)
-
-
-def results(agent):
-    rows = agent.messages.query("role == 'tool'")
-    return list(zip(rows.status, rows.response, strict=True))
-
-
-def call(via, source, tool, /, **arguments):
-    agent = agent_for(source, ToolCall(tool, arguments))
-    assert via.run(agent, "Go").text == "Done."
-    return results(agent)[0]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def is_running(pid_file):
-    try:
-        os.kill(int(pid_file.read_text()), 0)
-    except ProcessLookupError:
-        return False
-    return True
-
-
-@contextmanager
-def http_server():
-    command = [sys.executable, SERVERS / "sdk.py", "http"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -175,6 +125,32 @@ def test_an_http_server_that_dies_gives_error_results():
         asyncio.run(after.arun("Go"))
         for [(status, text)] in map(results, (during, after)):
             assert status == "error" and "may have run" in text
+
+
+def test_progress_arrives_before_the_result_and_never_holds_it(shop, via):
+    def hide(tool, call, result):
+        result.output = "hidden"
+
+    deltas = via.chat(agent_for(shop, ToolCall("count", {"to": 2}), after_call=hide), "Go")
+    told = [d.get("progress") or d["response"] for d in deltas[1:] if d["type"].startswith("tool")]
+    assert told == [
+        {"progress": 1, "total": 2, "message": "At 1"},
+        {"progress": 2, "total": 2, "message": "At 2"},
+        "hidden",
+    ]
+
+
+def test_a_consumer_that_leaves_during_progress_cancels_the_call(shop, via):
+    before = call(via, shop, "cancellations")
+    deltas = agent_for(shop, ToolCall("hang")).chat("Go")
+    assert next(d for d in deltas if d["type"] == "tool_progress")["progress"]["total"] is None
+    deltas.close()
+    eventually(lambda: call(via, shop, "cancellations") != before)
+
+
+def test_a_question_in_the_newest_protocol_is_answered(url, via):
+    with MCPServer(url=url, headers=AUTH, on_elicit=lambda *_: {"city": "Lima"}) as source:
+        assert call(via, source, "book") == ("ok", {"result": "Lima, 18"})
 
 
 # Validation, hooks and approvals
@@ -281,6 +257,29 @@ def test_a_faulty_schema_costs_only_its_own_tool(via, caplog):
     assert "'typo' is left out" in caplog.text
 
 
+def test_a_tool_that_runs_only_as_a_task_is_skipped():
+    tools = listed("required", "optional")
+    tools = [{**item, "execution": {"taskSupport": item["name"]}} for item in tools]
+    with MCPServer(bare(tools)) as source:
+        assert names(source) == ["optional"]
+        assert "does not support tasks" in source.skipped["required"]
+
+
+def test_a_server_with_no_tools_opens():
+    with MCPServer(bare(toolless=True)) as source:
+        assert names(source) == []
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_instructions_are_given_only_on_request(wanted, server, make, via):
+    server.script("Hello.")
+    with MCPServer(bare(instructions="Echo twice."), instructions=wanted, prefix="b_") as source:
+        via.run(make("direct", system_message="Be brief.", tools=[source]), "Go")
+    system = server.requests[0].body["messages"][0]["content"]
+    assert system.startswith("Be brief.")
+    assert system.endswith("b_ before their names.\n\nEcho twice.") == wanted
+
+
 def test_a_union_at_the_root_is_not_sent_but_still_holds(server, make, via):
     by_id = {"properties": {"by": {"const": "id"}, "id": {"type": "integer"}}, "required": ["id"]}
     by_all = {"properties": {"by": {"const": "all"}}, "required": ["by"]}
@@ -302,58 +301,6 @@ def test_a_result_survives_a_list_that_breaks(via):
     with MCPServer(bare()) as source:
         assert call(via, source, "echo", tools=[7])[0] == "ok"
         assert names(source) == ["echo"]
-
-
-# Results
-
-
-def text(words):
-    return {"type": "text", "text": words}
-
-
-@pytest.mark.parametrize(
-    ("result", "expected"),
-    [
-        ({"content": []}, ""),
-        ({"content": [text("a"), text("b")]}, "a\n\nb"),
-        ({"content": [text("Stale!")], "structuredContent": {"n": 1}}, [{"n": 1}, "Stale!"]),
-        (
-            {"content": [{"type": "resource", "resource": {"uri": "file:///a", "text": "hi"}}]},
-            {"uri": "file:///a", "text": "hi"},
-        ),
-        (
-            {"content": [{"type": "resource_link", "uri": "file:///a", "name": "a"}]},
-            {"type": "resource_link", "uri": "file:///a", "name": "a"},
-        ),
-        *(
-            (
-                {"content": [{"type": kind, "data": "AAAA", "mimeType": mime}]},
-                {"type": kind, "mimeType": mime, "note": "This content cannot be shown."},
-            )
-            for kind, mime in [("audio", "audio/wav"), ("image", "image/png")]
-        ),
-    ],
-)
-def test_content_blocks(result, expected, echo, via):
-    assert call(via, echo, "echo", result=result) == ("ok", expected)
-
-
-def test_an_embedded_image_is_an_image(echo, via):
-    Image.new("RGB", (3, 2)).save(buffer := io.BytesIO(), "jpeg")
-    resource = {"uri": "file:///a.jpg", "blob": base64.b64encode(buffer.getvalue()).decode()}
-    result = {"content": [{"type": "resource", "resource": resource}]}
-    assert call(via, echo, "echo", result=result)[1].size == (3, 2)
-
-
-def test_failures_become_error_results(echo, via):
-    result = {"content": [text("No.\nTry 2.")], "structuredContent": {"code": 7}, "isError": True}
-    status, said = call(via, echo, "echo", result=result)
-    assert status == "error" and '{"code":7}' in said and "Try 2." in said
-    assert call(via, echo, "echo", refuse="No.\nTry 2") == (
-        "error",
-        "Error: MCPServerError: No.\nTry 2",
-    )
-    assert call(via, echo, "echo", result={"content": 7})[0] == "error"
 
 
 # Starting and ending
@@ -458,7 +405,11 @@ def test_a_server_that_is_not_open_is_an_error(via):
 @pytest.mark.parametrize(
     ("command", "seconds", "problem"),
     [
-        (["no-such-program", "--key=hunter2"], 20, "no-such-program: .*No such file"),
+        (
+            ["no-such-program", "--key=hunter2"],
+            20,
+            "no-such-program could not be opened: .*No such file",
+        ),
         ([sys.executable, "-c", "pass"], 20, "Connection closed.*stderr"),
         (bare(mute=True), 0.2, "raise connect_timeout"),
         (bare(circular=True), 20, "circle"),
@@ -491,7 +442,11 @@ def test_a_failed_connection_shows_no_secret(url):
         ({}, "either command"),
         ({"command": "python server.py"}, "either command"),
         ({"command": ["x"], "url": "http://127.0.0.1"}, "either command"),
-        ({"command": ["x"], "headers": AUTH}, "headers goes with url"),
+        ({"command": ["x"], "headers": AUTH}, "headers and auth only with url"),
+        ({"command": ["x"], "auth": ("ann", "secret")}, "auth only with url"),
+        ({"url": "http://127.0.0.1", "auth": "a-token"}, "BearerAuth"),
+        ({"command": ["x"], "on_elicit": {}}, "must be a function"),
+        ({"command": ["x"], "instructions": "Be brief."}, "system_message"),
         ({"url": "127.0.0.1/mcp"}, "http://"),
         ({"command": ["x"], "env": {"KEY": None}}, "must be text"),
         ({"command": ["x"], "needs_approval": "pay"}, "list of tool names"),

@@ -1,7 +1,8 @@
 """A 2025 stdio server with no SDK, so it starts at once and can send what the SDK would not.
 
-Its argument is JSON: `tools`, and optionally `pid_file`, `banner`, `fixed`, `mute`, `stubborn` and
-`circular`. What a call does depends on its arguments, whichever tool it names.
+Its argument is JSON: `tools`, and optionally `pid_file`, `banner`, `fixed`, `mute`, `stubborn`,
+`circular`, `toolless` and `instructions`. What a call does depends on its arguments, whichever tool
+it names.
 """
 
 import json
@@ -30,6 +31,12 @@ def call(name, arguments):
     if "result" in arguments:
         return arguments["result"]
     echo = {"name": name, "arguments": arguments}
+    if "ask" in arguments:
+        send(id="question", method="elicitation/create", params=arguments["ask"])
+        reply = json.loads(sys.stdin.readline())
+        echo = reply.get("result") or reply["error"]
+    if "pid" in arguments:
+        echo = {"pid": os.getpid()}
     if "variable" in arguments:
         echo = {"value": os.environ.get(arguments["variable"]), "cwd": os.getcwd()}
     return {"content": [], "structuredContent": echo}
@@ -43,11 +50,14 @@ for line in sys.stdin:
         continue
     if method == "initialize":
         result = {
-            "protocolVersion": "2025-06-18",
+            "protocolVersion": "2025-11-25",
             "capabilities": {"tools": {"listChanged": not config.get("fixed")}},
             "serverInfo": {"name": "bare", "version": "1"},
+            "instructions": config.get("instructions", ""),
         }
-    elif method == "tools/list":
+        if config.get("toolless"):
+            result["capabilities"] = {}
+    elif method == "tools/list" and not config.get("toolless"):
         at = int(params.get("cursor", 0))
         result = {"tools": tools[at : at + 2]}
         if at + 2 < len(tools) or config.get("circular"):

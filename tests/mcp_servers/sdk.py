@@ -5,11 +5,12 @@ import os
 import random
 import socket
 import sys
+from typing import Annotated
 
 import anyio
 import PIL.Image
 import uvicorn
-from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
 
@@ -21,6 +22,10 @@ meeting, cancelled = [], []
 class Weather(BaseModel):
     city: str
     celsius: int
+
+
+class Trip(Weather):
+    celsius: int = 18
 
 
 @server.tool()
@@ -56,8 +61,25 @@ async def meet() -> str:
 
 
 @server.tool()
-async def hang() -> str:
+async def count(to: int, ctx: Context) -> str:
+    for at in range(1, to + 1):
+        await ctx.report_progress(at, to, f"At {at}")
+    return "counted"
+
+
+def ask_where() -> Elicit[Trip]:
+    return Elicit("Where to?", Trip)
+
+
+@server.tool()
+def book(trip: Annotated[Trip, Resolve(ask_where)]) -> str:
+    return f"{trip.city}, {trip.celsius}"
+
+
+@server.tool()
+async def hang(ctx: Context) -> str:
     try:
+        await ctx.report_progress(0)
         await anyio.sleep_forever()
     finally:
         cancelled.append(None)

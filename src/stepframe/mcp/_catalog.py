@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import mcp
@@ -15,7 +13,7 @@ from pydantic import ValidationError
 from stepframe import Tool, tool
 from stepframe._types.json import Json
 from stepframe._types.logs import log
-from stepframe.mcp._tool import RemoteTool, alias_of
+from stepframe.mcp._tool import Call, RemoteTool, alias_of
 
 Choice = bool | Collection[str] | Callable[[str], bool]
 
@@ -29,7 +27,10 @@ class Selection:
     def __post_init__(self) -> None:
         for name, given in self.choices.items():
             if not (isinstance(given, bool | list | tuple | set | frozenset) or callable(given)):
-                raise TypeError(f"{name} is a bool, a list of tool names, or a function of a name.")
+                raise TypeError(
+                    f"{name} must be a bool, a list of tool names, or a function that takes a "
+                    "tool's name and returns a bool."
+                )
         tool(timeout=self.timeout)  # checks it
 
     def options_for(self, name: str) -> Json:
@@ -42,26 +43,20 @@ class Selection:
 
 
 class Catalog:
-    def __init__(self, selection: Selection, call: Callable[[str, Json], Awaitable[Any]]) -> None:
+    def __init__(self, selection: Selection, call: Call) -> None:
         self.tools: list[Tool] = []
         self.skipped: dict[str, str] = {}
+        self.instructions: str | None = None
         self._selection, self._call = selection, call
         self._listed: Json = {}
         self._malformed: dict[str, str] = {}
         self._version = ""
-        self._lock = asyncio.Lock()  # so that an older list never replaces a newer one
 
     async def refresh(self, client: mcp.Client) -> None:
-        async with self._lock:
-            self._malformed, self._version = {}, client.protocol_version
-            pages = [await client.list_tools()]
-            while cursor := pages[-1].next_cursor:
-                if any(page.next_cursor == cursor for page in pages[:-1]):
-                    raise ValueError("its list of tools goes round in a circle")
-                pages.append(await client.list_tools(cursor=cursor))
-            listed = {item.name: item for page in pages for item in page.tools}
-            if listed != self._listed or self._malformed.keys() - self.skipped.keys():
-                self._offer(listed)
+        self._malformed, self._version = {}, client.protocol_version
+        listed = await _every_tool(client)
+        if listed != self._listed or self._malformed.keys() - self.skipped.keys():
+            self._offer(listed)
 
     def _offer(self, listed: Json) -> None:
         tools: list[Tool] = []
@@ -71,7 +66,7 @@ class Catalog:
             if options.pop("only"):
                 alias = alias_of(self._selection.prefix, name, listed)
                 try:
-                    tools.append(RemoteTool(item, alias, partial(self._call, name), options))
+                    tools.append(RemoteTool(item, alias, self._call, options))
                 except Exception as error:
                     skipped[name] = str(error).partition("\n")[0]
         for name in skipped.keys() - self.skipped.keys():
@@ -100,3 +95,17 @@ class Catalog:
                 self._malformed[str(item.get("name"))] = f"{place}: {fault['msg']}"
                 return True
         return False
+
+
+async def _every_tool(client: mcp.Client) -> Json:
+    try:
+        pages = [await client.list_tools()]
+    except mcp.MCPError as error:
+        if client.server_capabilities.tools or error.code != mcp.types.METHOD_NOT_FOUND:
+            raise
+        return {}  # a server may offer only prompts or resources
+    while cursor := pages[-1].next_cursor:
+        if any(page.next_cursor == cursor for page in pages[:-1]):
+            raise ValueError("the pages of its list of tools go round in a circle")
+        pages.append(await client.list_tools(cursor=cursor))
+    return {item.name: item for page in pages for item in page.tools}

@@ -7,127 +7,139 @@ thread and event loop of its own, and any thread or loop may use it or close it,
 from __future__ import annotations
 
 import asyncio
-import math
 import threading
 from concurrent.futures import Future
-from contextlib import AsyncExitStack
 from typing import Any
 
 import anyio
 import mcp
-from mcp.client.subscriptions import ListenNotSupportedError
+from mcp.shared.exceptions import SessionNotFoundError
 
 from stepframe._content.values import json_text
 from stepframe._types.json import Json
-from stepframe._types.logs import log
 from stepframe.mcp._catalog import Catalog
+from stepframe.mcp._elicitation import Elicitation, OnElicit
 from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._results import output_of
-from stepframe.mcp._transport import edited
+from stepframe.mcp._session import Session
+from stepframe.mcp._tool import Report
+
+RESET = (
+    "[The server's session had ended, so a new one was started. The server's state was reset: "
+    "anything that earlier calls left in the session is gone.]"
+)
+# Servers modelled on the TypeScript SDK's example send this with a 400, in place of the 404.
+_UNKNOWN_SESSION = "No valid session ID"
 
 
 class Connection:
-    """Starts at once. `ready` is done when the tools are listed, or holds the failure."""
+    """After `thread.start()`, `ready` is done when the tools are listed, or holds the failure."""
 
-    def __init__(self, endpoint: Endpoint, catalog: Catalog, timeout: float) -> None:
-        self.catalog, self._endpoint, self._timeout = catalog, endpoint, timeout
+    def __init__(
+        self, endpoint: Endpoint, catalog: Catalog, timeout: float, on_elicit: OnElicit | None
+    ) -> None:
+        self._catalog, self._endpoint, self._timeout = catalog, endpoint, timeout
+        self._elicitation = Elicitation(on_elicit) if on_elicit else None
         self.ready: Future[None] = Future()
         self.ready.set_running_or_notify_cancel()  # so that a caller who gives up cannot cancel it
         self._stopped: Future[None] = Future()
-        self._client: mcp.Client | None = None
+        self._is_open = self._reset_is_untold = False
         self.thread = threading.Thread(
-            target=asyncio.run, args=[self._serve()], name="stepframe-mcp", daemon=True
+            target=lambda: asyncio.run(self._serve()), name="stepframe-mcp", daemon=True
         )
-        self.thread.start()
 
     def stop(self) -> None:
-        self._client = None
+        self._is_open = False
         self._stopped.cancel()
 
-    async def call(self, name: str, arguments: Json) -> Any:
-        if (client := self._client) is None:
+    async def call(self, name: str, arguments: Json, report: Report) -> Any:
+        if not self._is_open:
             raise self._endpoint.error(
                 f"The connection to the MCP server {self._endpoint} is lost. The call has not run."
             )
-        work = self._call(client, name, arguments)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+        callers = self._elicitation.callers if self._elicitation else []
+        callers.append(caller := asyncio.get_running_loop())
+        try:
+            work = self._call(name, arguments, report)
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+        finally:
+            callers.remove(caller)
 
     # The rest runs on the connection's own loop.
 
     async def _serve(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        failure: Exception = ConnectionError("it was closed first")
+        self._loop, self._renewing = asyncio.get_running_loop(), asyncio.Lock()
+        failure: Exception = ConnectionError("it was closed before it was ready")
         try:
-            with anyio.fail_after(self._timeout) as scope:
-                asyncio.wrap_future(self._stopped).add_done_callback(lambda _: scope.cancel())
-                await self._stay_connected(scope)
+            async with anyio.create_task_group() as self._tasks:
+                stop = self._tasks.cancel_scope.cancel
+                asyncio.wrap_future(self._stopped).add_done_callback(lambda _: stop())
+                await self._start_session()
+                if problem := self._catalog.misspelling():
+                    self.ready.set_exception(ValueError(problem))
+                    return stop()
+                self._is_open = True
+                self.ready.set_result(None)
+                await anyio.sleep_forever()
         except Exception as error:
             failure = error
-        self._client = None
+        self._is_open = False
         if not self.ready.done():
             self.ready.set_exception(self._endpoint.cannot_open(failure))
 
-    async def _stay_connected(self, scope: anyio.CancelScope) -> None:
-        stale = asyncio.Event()
+    async def _start_session(self) -> None:
+        session = Session(self._endpoint, self._catalog, self._timeout, self._elicitation)
+        await self._tasks.start(session.run)
+        self._session = session
 
-        async def on_message(message: object) -> None:
-            if isinstance(message, mcp.types.ToolListChangedNotification):
-                stale.set()
+    async def _renew(self, ended: Session) -> None:
+        """Calls that find out together share one new session."""
+        async with self._renewing:
+            if self._session is ended:
+                try:
+                    await self._start_session()
+                except Exception as error:
+                    raise ConnectionError(
+                        "The server's session has ended, and a new one could not be started: "
+                        f"{cause(error)}. The call has not run."
+                    ) from None
+                self._reset_is_untold = True
+                ended.retire()
 
-        async with AsyncExitStack() as stack:
-            transport = edited(await self._endpoint.transport(stack), self.catalog.sift)
-            client = mcp.Client(transport, message_handler=on_message, cache=None)
-            await self.catalog.refresh(await stack.enter_async_context(client))
-            if problem := self.catalog.misspelling():
-                return self.ready.set_exception(ValueError(problem))
-            self._client, scope.deadline = client, math.inf
-            self.ready.set_result(None)
-            tasks = await stack.enter_async_context(anyio.create_task_group())
-            if _may_change(client):
-                tasks.start_soon(_listen, client, stale)
-            while await stale.wait():
-                stale.clear()
-                await self._refresh(client, self._timeout)
-
-    async def _refresh(self, client: mcp.Client, seconds: float) -> None:
+    async def _call(self, name: str, arguments: Json, report: Report) -> Any:
+        first = self._session
         try:
-            with anyio.fail_after(seconds):
-                await self.catalog.refresh(client)
+            result = await self._send(name, arguments, report)
+            output, failed = output_of(result), result.is_error
         except Exception as error:
-            problem = f"{self._endpoint} keeps its old tools: {cause(error)}"
-            log().warning("%r", self._endpoint.error(problem))
-
-    async def _call(self, client: mcp.Client, name: str, arguments: Json) -> Any:
-        try:
-            result = await client.call_tool(name, arguments)
-        except Exception as error:
-            problem = cause(error)
-            if getattr(error, "code", None) == mcp.types.CONNECTION_CLOSED:
-                problem = f"No result from {self._endpoint}: {problem}. The call may have run."
-            raise self._endpoint.error(problem) from None
-        if _may_change(client):  # the notice of a change can come after the next request has gone
-            await self._refresh(client, 2)
-        output = output_of(result)
-        if result.is_error:
-            text = output if isinstance(output, str) else json_text(output, lambda _: "[image]")
+            output, failed = self._explain(error), True
+        if self._reset_is_untold or self._session is not first:
+            self._reset_is_untold = False
+            output = f"{RESET}\n\n{output}" if isinstance(output, str) else [RESET, output]
+        if failed:
+            text = output if isinstance(output, str) else json_text(output, lambda _: "[omitted]")
             raise self._endpoint.error(text)
         return output
 
-
-async def _listen(client: mcp.Client, stale: asyncio.Event) -> None:
-    """From protocol 2026-07-28 on, changes come only to a client that subscribes."""
-    while True:
+    async def _send(self, name: str, arguments: Json, report: Report) -> mcp.types.CallToolResult:
+        session = self._session
         try:
-            async with client.listen(tools_list_changed=True) as changes:
-                stale.set()  # what changed before now is not replayed
-                async for _ in changes:
-                    stale.set()
-        except ListenNotSupportedError:
-            return
-        except Exception as error:
-            log().debug("An MCP subscription was lost: %s", type(error).__name__)
-        await anyio.sleep(5)
+            return await session.call(name, arguments, report)
+        except SessionNotFoundError:  # the one reply by which the standard says it has not run
+            await self._renew(session)
+        except mcp.MCPError as error:
+            if _UNKNOWN_SESSION not in str(error):
+                raise
+            await self._renew(session)
+            raise ConnectionError(
+                "The server refused the call, and it was not sent again."
+            ) from None
+        return await self._session.call(name, arguments, report)
 
-
-def _may_change(client: mcp.Client) -> bool:
-    return bool((tools := client.server_capabilities.tools) and tools.list_changed)
+    def _explain(self, error: Exception) -> str:
+        if getattr(error, "code", None) == mcp.types.CONNECTION_CLOSED:
+            return (
+                f"The MCP server {self._endpoint} gave no result: {cause(error)}. "
+                "The call may have run."
+            )
+        return str(error) if isinstance(error, ConnectionError) else cause(error)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import zlib
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from stepframe import Tool, tool
+from stepframe._runtime.tool_runner import Returned
 from stepframe._schemas.validation import check_schema, problems, resolve
 from stepframe._types.json import Json
+
+Report = Callable[[Json], None]  # takes a call's progress, on any thread
+Call = Callable[[str, Json, Report], Awaitable[Any]]
 
 _UNIONS = ("oneOf", "anyOf", "allOf")
 _REFUSED_AT_ROOT = (*_UNIONS, "enum", "const", "not")
@@ -18,13 +24,28 @@ _REFUSED_AT_ROOT = (*_UNIONS, "enum", "const", "not")
 class RemoteTool(Tool):
     """`definition` is the SDK's, with the server's own name and annotations."""
 
-    def __init__(
-        self, definition: Any, alias: str, call: Callable[[Json], Awaitable[Any]], options: Json
-    ) -> None:
-        async def main(**arguments: Any) -> Any:
+    def __init__(self, definition: Any, alias: str, call: Call, options: Json) -> None:
+        if definition.execution and definition.execution.task_support == "required":
+            raise ValueError("It runs only as an MCP task, and Stepframe does not support tasks.")
+
+        async def main(**arguments: Any) -> AsyncIterator[Any]:
             if problem := problems(arguments, definition.input_schema):  # the root's rules too
-                raise ValueError(f"invalid arguments for {alias}: {problem}")
-            return await call(arguments)
+                raise ValueError(f"The arguments for {alias} are invalid: {problem}")
+            updates: asyncio.Queue[Json | None] = asyncio.Queue()
+            loop = asyncio.get_running_loop()
+
+            def report(progress: Json) -> None:
+                with suppress(RuntimeError):  # the caller's event loop has closed
+                    loop.call_soon_threadsafe(updates.put_nowait, progress)
+
+            task = asyncio.ensure_future(call(definition.name, arguments, report))
+            task.add_done_callback(lambda _: updates.put_nowait(None))
+            try:
+                while progress := await updates.get():
+                    yield progress
+                yield Returned(task.result())
+            finally:
+                task.cancel()
 
         self.definition, self.main = definition, tool(**options)(main)
         described = {"name": alias, "description": definition.description}

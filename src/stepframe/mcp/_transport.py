@@ -14,6 +14,7 @@ class SteadyClient(httpx2.AsyncClient):
     """Answers a network error with an MCP error, which fails one request and no more."""
 
     status = ""  # of the last reply, if an error: the SDK's errors omit it
+    authorization = ""  # the last that was sent, which `auth` chose and errors must hide
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         self.status = ""
@@ -23,6 +24,7 @@ class SteadyClient(httpx2.AsyncClient):
             error = {"code": CONNECTION_CLOSED, "message": str(failure) or type(failure).__name__}
             body = {"jsonrpc": "2.0", "id": None, "error": error}
             return httpx2.Response(502, json=body, request=request)
+        self.authorization = response.request.headers.get("authorization", self.authorization)
         self.status = f" (HTTP {response.status_code})" if response.is_error else ""
         return response
 
