@@ -10,6 +10,7 @@ from fake_provider import Call, Reply
 from mcp_servers.helpers import bare, call, listed
 from PIL import Image
 
+from stepframe import File
 from stepframe.mcp import MCPServer
 
 
@@ -25,6 +26,11 @@ def text(words):
 
 def resource(**fields):
     return {"type": "resource", "resource": {"uri": "file:///a", **fields}}
+
+
+PDF = resource(
+    uri="file:///my%20report.pdf", blob="JVBERi0xLjc=", mimeType="application/octet-stream"
+)
 
 
 @pytest.mark.parametrize(
@@ -55,12 +61,17 @@ def resource(**fields):
             {"content": [resource(blob="a")]},
             {"uri": "file:///a", "note": "This content cannot be shown."},
         ),
-        *(
-            (
-                {"content": [{"type": kind, "data": "AAAA", "mimeType": mime}]},
-                {"type": kind, "mimeType": mime, "note": "This content cannot be shown."},
-            )
-            for kind, mime in [("audio", "audio/wav"), ("image", "image/png")]
+        (
+            {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]},
+            {"type": "image", "mimeType": "image/png", "note": "This content cannot be shown."},
+        ),
+        (
+            {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]},
+            File(bytes(3), media_type="audio/wav"),
+        ),
+        (
+            {"content": [PDF], "structuredContent": {"content": [PDF]}},
+            File(b"%PDF-1.7", name="my report.pdf"),
         ),
     ],
 )
@@ -113,3 +124,12 @@ def test_a_result_that_breaks_its_schema_is_not_reported_as_unrun(via):
     ) as source:
         status, said = call(via, source, "echo")
     assert status == "error" and "The tool ran" in said and "'n' is a required" in said
+
+
+def test_a_png_with_damaged_metadata_is_still_an_image(echo, via):
+    Image.new("RGB", (3, 2), "red").save(png := io.BytesIO(), "png", dpi=(72, 72))
+    damaged = png.getvalue().replace(b"pHYs\0", b"pHYs\1")
+    with pytest.raises(OSError):
+        Image.open(io.BytesIO(damaged))
+    result = {"content": [resource(blob=base64.b64encode(damaged).decode())]}
+    assert call(via, echo, "echo", result=result)[1].getpixel((2, 1)) == (255, 0, 0)

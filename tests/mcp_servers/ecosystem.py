@@ -15,7 +15,7 @@ from fake_provider import Call, Reply
 from mcp_servers.helpers import SERVERS, agent_for, call, names, results
 from PIL import Image
 
-from stepframe import ToolCall
+from stepframe import File, ToolCall
 from stepframe.mcp import MCPServer
 
 
@@ -68,8 +68,6 @@ def test_an_image_is_sent_once_and_never_as_text(files, sent, tmp_path):
 
 
 def test_audio_and_a_pdf_are_files(files, tmp_path, via):
-    from stepframe import File
-
     Image.new("RGB", (9, 9)).save(tmp_path / "page.pdf")
     with wave.open(str(tmp_path / "quiet.wav"), "wb") as clip:
         clip.setparams((1, 2, 8000, 0, "NONE", ""))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import base64
+import zlib
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import mcp
 
 from stepframe._content.binary import read_bytes
+from stepframe._content.files import PDF, File
 from stepframe._types.json import Json, parse
 
+_PNG = b"\x89PNG\r\n\x1a\n"
 _BLOCK_KEYS = {"type", "data", "mimeType", "resource", "annotations", "_meta"}
 
 
@@ -98,10 +102,36 @@ def _value_of(block: Json) -> Any:
     fields = {k: v for k, v in fields.items() if k not in ("_meta", "annotations", "data", "blob")}
     if not (encoded := _encoded(block)):
         return fields
-    with suppress(ValueError):  # faulty base64, or bytes that are not text
+    with suppress(
+        ValueError
+    ):  # faulty base64, a file that is too large, or bytes that are not text
         data = base64.b64decode(encoded)
-        if not isinstance(content := read_bytes(data), str):
+        if file := _file_of(data, fields):
+            return file
+        if not isinstance(content := read_bytes(_without_damaged_chunks(data)), str):
             return content
         if content == data.decode("utf-8-sig"):
             return {**fields, "text": content}
     return {**fields, "note": "This content cannot be shown."}
+
+
+def _file_of(data: bytes, fields: Json) -> File | None:
+    """A PDF or a recording. A server that calls it `application/octet-stream` does not know."""
+    name = unquote(urlsplit(fields.get("uri", "")).path.rpartition("/")[2]) or None
+    stated = str(fields.get("mimeType"))
+    file = File(data, media_type=stated if stated.startswith("audio/") else None, name=name)
+    return file if file.media_type == PDF or file.media_type.startswith("audio/") else None
+
+
+def _without_damaged_chunks(data: bytes) -> bytes:
+    """Pillow refuses a PNG whose metadata has a wrong checksum, as the reference server's has."""
+    if not data.startswith(_PNG):
+        return data
+    chunks, at = [_PNG], len(_PNG)
+    while at + 12 <= len(data):
+        chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4], "big")]
+        is_needed = chunk[4:5].isupper()
+        if is_needed or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:], "big"):
+            chunks.append(chunk)
+        at += len(chunk)
+    return b"".join(chunks)
