@@ -1,14 +1,14 @@
+# ruff: noqa: F811
 import re
 import sys
 import time
-from html.parser import HTMLParser
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from fake_provider import Reply
 from matplotlib.figure import Figure
 from PIL import Image
+from support.screens import Notebook, Page, in_order, screen, terminal  # noqa: F401
 
 from stepframe import Agent, ModelError, ToolCall, tool
 from stepframe.display import show
@@ -17,74 +17,6 @@ from stepframe.testing import ScriptedModel
 MARKUP = "<b>x</b> [red]y[/red] :smile: $z$ **w**"
 ESCAPES = "\x1b]0;t\x07\x1b[2J\x9b\b\u202e"
 ESCAPES_SHOWN = r"\x1b]0;t\x07\x1b[2J\x9b\x08\u202e"
-OUR_TAGS = {"div", "table", "tr", "th", "td", "small", "details", "summary", "img"}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.text, self.images, self.tags = "", [], set()
-        self.guards = []  # for each open div, whether MathJax skips it
-        self.feed(html)
-        assert self.tags <= OUR_TAGS
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        if tag == "img":
-            self.images.append(dict(attributes)["src"])
-        if tag == "div":
-            self.guards.append(dict(attributes).get("class") == "tex2jax_ignore mathjax_ignore")
-
-    def handle_endtag(self, tag):
-        self.text += "\n" if tag == "div" else " "
-        if tag == "div":
-            self.guards.pop()
-
-    def handle_data(self, data):
-        assert any(self.guards)
-        self.text += data
-
-
-class Notebook:
-    """What a front end would hold. test_jupyter.py has the real kernel."""
-
-    def __init__(self, monkeypatch):
-        self.outputs, self.sent = [], 0
-        shell = SimpleNamespace(kernel=None)
-        monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
-        monkeypatch.setitem(sys.modules, "IPython.display", self)
-        monkeypatch.setitem(sys.modules, "rich.console", None)
-
-    def display(self, bundle, raw, display_id=False):
-        at = len(self.outputs)
-
-        def update(bundle, raw):
-            self.outputs[at : at + 1] = [bundle["text/html"]]
-            self.sent = max(self.sent, len(bundle["text/html"]))
-
-        update(bundle, raw)
-        return SimpleNamespace(update=update)
-
-    def __call__(self):
-        return Page("".join(self.outputs)).text
-
-
-@pytest.fixture
-def terminal(monkeypatch, capsys):
-    for name in ("NO_COLOR", "TTY_COMPATIBLE"):
-        monkeypatch.delenv(name, raising=False)
-    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "COLUMNS": "200"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("TERM", "xterm")
-    return lambda: capsys.readouterr().out
-
-
-@pytest.fixture(params=["terminal", "notebook"])
-def screen(request, terminal, monkeypatch):
-    """Call it for the text that a person sees."""
-    if request.param == "notebook":
-        return Notebook(monkeypatch)
-    return lambda: re.sub(r"\x1b\[[\d;]*m", "", terminal())
 
 
 @pytest.fixture
@@ -103,10 +35,6 @@ def returning(value, *replies, **setup):
 
     model = ScriptedModel(["The plan.", ToolCall("fetch")], *replies or ["Done."])
     return Agent(model=model, tools=[fetch], **setup)
-
-
-def in_order(text, *parts):
-    assert re.search(".*".join(map(re.escape, parts)), text, re.DOTALL), text
 
 
 def test_a_turn_is_shown_in_order_and_its_result_returned(watch, screen):
@@ -134,7 +62,8 @@ def test_text_stays_text_wherever_it_comes_from(watch, screen):
     agent = Agent(MARKUP, model, tools=[echo, fail], citations=True)
     assert watch(agent, ESCAPES).text == MARKUP
     for text in (screen(), Page(agent._repr_html_()).text):
-        assert (text.count(MARKUP), text.count(ESCAPES_SHOWN)) == (10, 4)
+        assert (text.count(MARKUP), text.count(ESCAPES_SHOWN)) == (9, 4)
+        assert text.count(MARKUP.replace("**w**", "w\n")) == 1  # the answer, which is Markdown
         assert not set(text) & set("\x1b\x07\x9b\b\u202e")
 
 
@@ -185,7 +114,14 @@ def test_progress_sub_agents_and_parallel_results_are_named(watch, screen):
     watch(Agent(model=model, tools=[count, helper], parallel_tools=True), "Go")
     text = screen()
     assert 'count: {"at":1}\n' in text and text.count("helper: ") == 1
-    in_order(text, "helper: fetch()", '{"up_to":2}) gave', "counted 2", "gave", "inner answer")
+    in_order(
+        text,
+        "helper: fetch()",
+        'result of count({"up_to":2})',
+        "counted 2",
+        "result of helper",
+        "inner answer",
+    )
 
 
 def test_a_pause_and_a_repair_are_explained(watch, screen):
@@ -195,10 +131,59 @@ def test_a_pause_and_a_repair_are_explained(watch, screen):
 
     agent = Agent(model=ScriptedModel(ToolCall("pay"), "nope", '{"a": 1}'), tools=[pay])
     assert watch(agent, "Pay", json_mode=True).reason == "paused"
-    assert "Needs approval" in Page(agent._repr_html_()).text
+    assert "waits for approval" in Page(agent._repr_html_()).text
     agent.approve(agent.pending[0])
     assert watch(agent).output == {"a": 1}
-    in_order(screen(), "pay()", "Paused", "paid", "nope\n", "is invalid", '{"a": 1}')
+    in_order(
+        screen(), "pay()", "paused", "pay(), resumed", "paid", "nope\n", "is invalid", '{"a": 1}'
+    )
+
+
+def test_calls_that_people_settle_are_explained(watch, screen):
+    @tool(needs_approval=True)
+    def pay():
+        raise AssertionError
+
+    @tool(external=True)
+    def ask():
+        """Ask a person."""
+
+    agent = Agent(
+        model=ScriptedModel([ToolCall("pay"), ToolCall("ask")], "Done."), tools=[pay, ask]
+    )
+    watch(agent, "Go")
+    in_order(Page(agent._repr_html_()).text, "waits for approval", "ask()", "has not run yet")
+    agent.reject(agent.pending[0], "too much")
+    watch(agent)
+    in_order(Page(agent._repr_html_()).text, "pay()\nRejected: too much", "give its result")
+    agent.respond(agent.pending[0], "South")
+    watch(agent)
+    rejected, answered = ["result of pay():", "Rejected: too much"], ["result of ask():", "South"]
+    in_order(screen(), "agent.pending:", "ask()", *rejected, "paused", *answered, "Done.")
+
+
+def test_what_a_guard_says_or_refuses_is_shown(watch, screen):
+    def before(step):
+        if step.question["content"] == "Rude":
+            step.stop("I cannot help with **that**.")
+
+    def after(step):
+        step.text = step.text.replace("1234", "[hidden]")
+
+    agent = Agent(model=ScriptedModel("PIN 1234"), before_step=before, after_step=after)
+    watch(agent, "Rude")
+    watch(agent, "Polite")
+    in_order(screen(), "help with that.", "hook stopped", "final answer is:", "PIN [hidden]")
+    in_order(Page(agent._repr_html_()).text, "Rude\nThis message was refused", "PIN [hidden]")
+
+
+def test_an_mcp_servers_progress_reads_as_a_count(screen):
+    def copy():
+        yield {"progress": 2.0, "total": 1500.0, "message": "Copying"}
+        yield {"progress": 3.0, "total": None, "message": None}
+
+    show(Agent(model=ScriptedModel(ToolCall("copy"), "Done."), tools=[copy]).chat("Go"))
+    assert "copy: Copying (2 of 1,500)\ncopy: 3\n" in screen()
 
 
 def test_reasoning_and_a_cut_answer(watch, screen, server, make):
@@ -220,7 +205,7 @@ def test_an_interrupt_while_rendering_closes_the_stream(via, server, make, monke
     def interrupt(*args):
         raise Interrupt
 
-    monkeypatch.setattr("stepframe.display._Terminal.write", interrupt)
+    monkeypatch.setattr("stepframe.display._terminal.Terminal.write", interrupt)
     server.script(Reply("one two three", stall_after=3))
     agent = make("direct")
     deltas = agent.chat("Go") if via.name == "sync" else agent.achat("Go")

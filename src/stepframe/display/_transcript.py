@@ -1,12 +1,14 @@
 """A conversation as blocks for a person to read, and those blocks as HTML.
 
 Every string is text: it passes through `visible`, and through `escape` on its way into HTML.
+Only the model's own words are read as Markdown.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from html import escape
 from typing import Any, NamedTuple
 
@@ -15,13 +17,16 @@ from stepframe._content.binary import read_bytes
 from stepframe._content.images import data_url
 from stepframe._content.parts import FilePart, Part, TablePart, part_of
 from stepframe._content.values import BYTES, json_text
+from stepframe._history.openai_messages import text_of
 from stepframe._history.rows import Row
-from stepframe._types.json import shorten
+from stepframe._types.json import parse, shorten
 from stepframe._types.results import Citation
 from stepframe._types.usage import Usage
+from stepframe.display._markdown import to_html
 
 TABLE_ROWS, TABLE_COLUMNS, CELL_CHARS, FOLD_CHARS, LAST_ROWS = 10, 10, 60, 400, 200
 FOLDED = ("system", "call", "result", "problem")
+MARKDOWN = ("text", "reasoning")
 
 # Control characters, those that reorder text, and halves of surrogate pairs.
 _HIDDEN = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,12 +35,24 @@ _STYLES = {  # no text colour of their own where a dark theme needs the page's
     "system": "opacity:.7",
     "user": "font-weight:600;background:rgba(128,128,128,.14);padding:6px 10px",
     "text": "",
+    "json": "font-family:monospace;font-size:90%",
     "reasoning": "opacity:.7;font-style:italic",
     "call": _CODE + "font-weight:600",
     "progress": _CODE + "opacity:.7",
     "result": _CODE,
     "problem": _CODE + "border-left-color:#d9534f",
     "note": "opacity:.7;font-size:90%",
+}
+_CALL_STATES = {
+    "pending": "This call has not run yet.",
+    "needs_approval": "This call waits for approval.",
+    "needs_response": "This call waits for someone to give its result.",
+}
+_MESSAGE_STATES = {
+    "pending": "This message has not been sent yet.",
+    "cancelled": "This message was refused, and is not sent to the model.",
+    "partial": "This answer broke off before its end.",
+    "error": "This answer was not accepted.",
 }
 
 
@@ -47,6 +64,14 @@ class Block(NamedTuple):
 
 def visible(text: str) -> str:
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
+
+
+def answer_kind(text: str) -> str:
+    """JSON is not Markdown, which would drop its backslashes and underscores."""
+    with suppress(ValueError):
+        if isinstance(parse(text), dict | list):
+            return "json"
+    return "text"
 
 
 def call_block(name: str, arguments: str) -> Block:
@@ -67,8 +92,10 @@ def result_blocks(value: Any, status: str) -> list[Block]:
     text = value if isinstance(value, str) else json_text(value, set_aside)
     if status == "ok":
         return [Block("result", text), *media]
-    if value is None or not text.lower().startswith(status):
-        text = status.replace("_", " ").capitalize() + ("" if value is None else f": {text}")
+    if status in _CALL_STATES:
+        text = _CALL_STATES[status] + ("" if value is None else f" {text}")
+    elif value is None or not text.lower().startswith((status, "rejected")):
+        text = status.capitalize() + ("" if value is None else f": {text}")
     return [Block("problem", text), *media]
 
 
@@ -113,7 +140,7 @@ def _row_blocks(row: Row) -> Iterator[Block]:
         yield call_block(row.content["name"], json_text(row.arguments))
         yield from result_blocks(row.response, row.status)
         return
-    kind = "text" if row.role == "assistant" else row.role
+    kind = answer_kind(text_of(row.content)) if row.role == "assistant" else row.role
     for part in row.content if isinstance(row.content, list) else [row.content]:
         if isinstance(part, dict):  # an image given by URL is named, never fetched
             part = part.get("text", f"[{part['type']}]")
@@ -121,7 +148,8 @@ def _row_blocks(row: Row) -> Iterator[Block]:
     for number, citation in enumerate(row.citations or (), 1):
         yield citation_block(number, citation)
     if row.status != "ok":
-        yield Block("problem", f"This message has the status {row.status}.")
+        other = f"This message has the status {row.status}."
+        yield Block("problem", _MESSAGE_STATES.get(row.status, other))
 
 
 def block_html(block: Block, limit: int = 50_000) -> str:
@@ -140,9 +168,12 @@ def block_html(block: Block, limit: int = 50_000) -> str:
     elif kind in FOLDED and (len(text) > FOLD_CHARS or text.count("\n") > 8):
         summary = f"{safe(' '.join(text[:100].split()))} ... ({len(text):,} characters)"
         body = f"<details><summary>{summary}</summary>{safe(shorten(text, limit))}</details>"
+    elif kind in MARKDOWN:
+        body = visible(to_html(visible(text)))  # again, since an entity can name any character
     else:
         body = safe(text)
-    style = f"white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0;{_STYLES.get(kind, '')}"
+    spaces = "normal" if kind in MARKDOWN else "pre-wrap"
+    style = f"white-space:{spaces};overflow-wrap:anywhere;margin:4px 0;{_STYLES.get(kind, '')}"
     # The classes keep MathJax 2 and 3 from reading "$5 and $6" as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</div>'
 
