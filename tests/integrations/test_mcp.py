@@ -1,5 +1,7 @@
 import asyncio
 import io
+import os
+import re
 import socket
 import subprocess
 import sys
@@ -22,6 +24,7 @@ from mcp_servers.helpers import (
     results,
 )
 from PIL import Image
+from support.agents import ROOT
 
 from stepframe import Agent, CancelToolCall, SchemaError, ToolCall
 from stepframe.mcp import MCPServer, MCPServerError
@@ -464,3 +467,18 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ImportError, match=r'pip install "\.\[mcp\]"'):
         import stepframe.mcp  # noqa: F401
+
+
+def test_the_manuals_agent_is_served_as_a_tool(server):
+    manual = (ROOT / "docs" / "mcp.md").read_text(encoding="utf-8")
+    program = re.search(r"## Serving an agent.*?```python\n(.*?)```", manual, re.DOTALL)[1]
+    env = {"OPENAI_BASE_URL": server.params("openai")["api_base"], "OPENAI_API_KEY": "sk-fake"}
+    server.script(Reply(calls=[Call("order_status", {"order": 7})]), "It has shipped.", "Hello.")
+    with MCPServer([sys.executable, "-c", program], env={**os.environ, **env}) as support:
+        agent = agent_for(
+            support, *(ToolCall("ask_support", {"question": q}) for q in ("7?", "Hi"))
+        )
+        agent.run("Go")
+    assert results(agent) == [("ok", {"result": "It has shipped."}), ("ok", {"result": "Hello."})]
+    assert server.requests[1].results[0][1] == "shipped"
+    assert server.requests[2].results == []  # a new conversation
