@@ -30,6 +30,7 @@ nav:
       - tables.md
       - citations.md
       - batch.md
+      - experiments.md
   - Integrations:
       - mcp.md
       - tracing.md

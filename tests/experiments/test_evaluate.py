@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -183,6 +184,26 @@ def test_a_judge_counts_in_the_budget_but_not_in_the_variants_cost(is_async):
         score = ajudged if is_async else judged
         found = quietly({"only": Clerk().agent}, names(9), score=score, max_usd=10)
     assert found.summary.usd.tolist() == [1] and judge.billed == 8
+
+
+def test_what_score_asks_of_the_rows_own_agent_is_counted_once():
+    def score(item, result, agent):
+        return bool(agent.run("Are you sure?").text)
+
+    clerk = Clerk()
+    with pytest.warns(UserWarning, match=r"spent \$4 "):
+        quietly({"only": clerk.agent}, names(9), score=score, max_usd=4)
+    assert clerk.billed == 4
+
+
+def test_a_score_that_blocks_holds_up_no_other_row():
+    everyone = threading.Barrier(40, timeout=60)
+
+    def score(item, result, agent):
+        return everyone.wait()
+
+    found = quietly({"only": Clerk().agent}, names(40), score=score, concurrency=40)
+    assert sorted(found.rows.score) == list(range(40))
 
 
 def test_a_notebook_shows_the_summary_with_names_as_text():

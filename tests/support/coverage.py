@@ -41,10 +41,10 @@ CASES = {
 }
 
 
-def coverage(case, inputs, trials):
+def coverage(case, inputs, trials, seed=0):
     """How often the interval holds the first variant's true score, and the true difference."""
     draw, first, second, is_share = CASES[case]
-    scores, others = draw(np.random.default_rng(0), (trials, inputs))
+    scores, others = draw(np.random.default_rng(seed), (trials, inputs))
     means = [mean_interval(one, is_share) for one in scores]
     diffs = [difference_interval(one, is_share) for one in others - scores]
     return (

@@ -33,6 +33,7 @@ from stepframe._types.usage import PAYERS, Ledger, add_usd
 from stepframe.batch._first_request import FirstRequest, RequestDigest
 from stepframe.batch._rate_limit import NotStarted, RateLimiter, RowLimiter
 from stepframe.batch._row_session import RowSession, Unreachable
+from stepframe.batch._waiting import in_thread
 
 STOPPED = "The batch stopped before this row was done."
 
@@ -203,6 +204,7 @@ class RowRunner:
         outcome, work = Outcome("ok", None, result.text, output), _work(agent, ledger, began)
         if row.plan.keep:
             PAYERS.set((judges := Ledger(*ledger.above, max_usd=self.max_usd),))
+            conversation_of(agent).state.ledger.above ^= {ledger, judges}  # it may be asked more
             try:
                 outcome.kept = await _kept(row.plan.keep, result, agent)
             except Exception as error:
@@ -228,7 +230,7 @@ async def _kept(keep: Callable[..., Any], result: Result[Any], agent: Agent) -> 
     if inspect.iscoroutinefunction(keep):
         value = keep(result, agent)
     else:
-        value = await asyncio.to_thread(keep, result, agent)
+        value = await in_thread(keep, result, agent)
     return to_jsonable(await value if inspect.isawaitable(value) else value)
 
 

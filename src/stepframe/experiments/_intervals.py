@@ -2,7 +2,7 @@
 
 Scores between 0 and 1 pile up at the ends, where a sample's own variance is too small or zero. So
 their intervals are Wilson's, scaled by the variance that was seen, and every variance includes a
-little of the worst case. tests/benchmarks/intervals.py measures how often they cover the truth.
+little of the worst case. tests/benchmarks/evaluation.py measures how often they cover the truth.
 """
 
 from __future__ import annotations
