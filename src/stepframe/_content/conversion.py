@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -80,22 +81,24 @@ def to_arrow(table: Any) -> Any:
         return frames.as_narwhals(table).to_arrow()
     import pyarrow as pa
 
-    return pa.table({name: arrow_column(column) for name, column in frames.flat(table).items()})
+    return pa.table({name: _arrow_column(column) for name, column in frames.flat(table).items()})
 
 
-def arrow_column(column: Any) -> Any:
+def _arrow_column(column: Any) -> Any:
     """A column whose cells have no one type in Arrow becomes the text that the model is shown."""
     import pandas as pd
     import pyarrow as pa
 
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
+    if column.dtype == "float16":  # which few readers of Arrow know
+        column = column.astype("float32")
     values = getattr(column.dtype, "categories", column)
     if not isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):  # Arrow gives bare numbers
-        try:
+        with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            pass
+        with suppress(pa.ArrowException, TypeError):  # integers past 64 bits
+            return pa.array(column, pa.decimal128(38), from_pandas=True)
     texts = column.astype(object).map(str, na_action="ignore")
     return pa.array(texts, pa.large_string(), from_pandas=True)
 
@@ -115,7 +118,7 @@ def _to_duckdb(table: Any) -> Any:
 
 
 def _to_narwhals(table: Any) -> Any:
-    return frames.as_narwhals(frames.flat(table) if frames.is_pandas_like(table) else table)
+    return frames.as_narwhals(frames.flat(table))
 
 
 def _scanned(path: Path, library: str) -> Any:

@@ -211,8 +211,11 @@ def is_numbered(index: Any) -> bool:
 def flat(table: Any) -> Any:
     """A pandas table as other libraries need it: unique names, and its index as columns.
 
-    An index of integers with no name is what a filter leaves behind, and is dropped.
+    An index of integers with no name is what a filter leaves behind, and is dropped. A table of
+    another library is left as it is.
     """
+    if not is_pandas_like(table):
+        return table
     frame = as_frame(table)
     index, names = frame.index, [label(name) or "value" for name in frame.columns]
     if index.names == [None] and (index.dtype.kind in "iu" or index.empty):

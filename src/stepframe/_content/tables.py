@@ -38,7 +38,7 @@ def describe(table: Any, handle: str, limit: int) -> tuple[str, str, bool]:
     if frames.is_array(table):
         return describe_array(table, handle), "", False
     head = _heading(table, handle, quoted)
-    note, rows = _shown_rows(table, limit - len(head), cell_text)
+    note, rows = _shown_rows(table, limit - len(head), _readable)
     if note and len(head + (values := profile(table, PREVIEW_COLUMNS)) + note + rows) <= limit:
         head += values
     return head + note, rows, not note
@@ -46,14 +46,14 @@ def describe(table: Any, handle: str, limit: int) -> tuple[str, str, bool]:
 
 def outline(table: Any, name: str) -> str:
     """Its columns and what they hold, as a query would find them, with none of its rows."""
-    table = frames.flat(table) if frames.is_pandas_like(table) else table
+    table = frames.flat(table)
     return (_heading(table, name, quoted) + profile(table, PREVIEW_COLUMNS)).rstrip("\n")
 
 
 def identity(table: Any, limit: int) -> str:
     """What the handle of a message's table is made from. Saved conversations depend on it."""
     head = _heading(table, "", str)
-    return head + "".join(_shown_rows(table, limit - len(head), lambda cell: cell))
+    return head + "".join(_shown_rows(table, limit - len(head), lambda frame: frame))
 
 
 def _heading(table: Any, handle: str, written: Callable[[str], str]) -> str:
@@ -65,32 +65,52 @@ def _heading(table: Any, handle: str, written: Callable[[str], str]) -> str:
     return f"Table {handle}: {shape}\nColumns: {types}\n"
 
 
-def _shown_rows(table: Any, room: int, text_of: Callable[[Any], Any]) -> tuple[str, str]:
+def _shown_rows(table: Any, room: int, prepared: Callable[[Any], Any]) -> tuple[str, str]:
     """A note, if they are only a preview, and the rows as CSV."""
     rows, columns = frames.length(table), len(frames.columns_of(table))
     if rows <= WHOLE_ROWS and rows * columns < room:
-        if len(whole := as_csv(frames.take(table, range(rows)), text_of)) <= room:
+        if len(whole := _csv(prepared(frames.take(table, range(rows))))) <= room:
             return "", whole
-    sample = frames.take(table, range(min(rows, PREVIEW_ROWS)), PREVIEW_COLUMNS)
+    sample = prepared(frames.take(table, range(min(rows, PREVIEW_ROWS)), PREVIEW_COLUMNS))
     cut = f" and {PREVIEW_COLUMNS} columns" if columns > PREVIEW_COLUMNS else ""
     note = f"This is a preview: only the first {len(sample)} rows{cut}, with long cells cut."
-    shown = as_csv(sample, lambda cell: shorten(str(text_of(cell)), PREVIEW_CELL))
-    return f"{note} The handle gives all of it.\n", shown
+    shown = _with_cells(sample, lambda cells: cells.astype(object), _short)
+    return f"{note} The handle gives all of it.\n", _csv(shown)
 
 
-def cell_text(value: Any) -> str:
+def as_csv(frame: Any) -> str:
+    return _csv(_readable(frame))
+
+
+def _readable(frame: Any) -> Any:
+    import pandas as pd
+
+    # By iterating, since `astype` makes an Arrow list an array, which rounds and skips items.
+    return _with_cells(frame, lambda cells: pd.Series(list(cells), cells.index, object), _text)
+
+
+def _with_cells(frame: Any, as_objects: Callable[[Any], Any], text: Callable[[Any], str]) -> Any:
+    frame = frame.copy(deep=False)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind in "OSU":
+            cells = as_objects(frame.iloc[:, position])
+            frame.isetitem(position, cells.map(text, na_action="ignore"))
+    return frame
+
+
+def _short(value: Any) -> str:
+    return shorten(str(value), PREVIEW_CELL)
+
+
+def _text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)  # a subclass may print as something else
     return text_of_bytes(bytes(value)) if isinstance(value, bytes | memoryview) else str(value)
 
 
-def as_csv(frame: Any, text_of: Callable[[Any], str] = cell_text) -> str:
+def _csv(frame: Any) -> str:
     index = frame.index
     flat = frame.set_axis([frames.label(name) for name in frame.columns], axis=1)
-    for position, dtype in enumerate(flat.dtypes):
-        if dtype.kind in "OSU":
-            cells = flat.iloc[:, position].astype(object)
-            flat.isetitem(position, cells.map(text_of, na_action="ignore"))
     labels = ["index" if name is None else frames.label(name) for name in index.names]
     text: str = flat.to_csv(
         index=not frames.is_numbered(index), index_label=labels, na_rep="<NA>", lineterminator="\n"
