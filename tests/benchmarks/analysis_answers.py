@@ -66,11 +66,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("variants", nargs="*", default=[*TOOLS, "peer"])
     parser.add_argument("--local", action="store_true")
+    parser.add_argument("--api-base", help="in place of --local, a server that is running")
     parser.add_argument("--tuning", action="store_true", help="ask the other half")
     options = parser.parse_args()
     asked = questions().query("not held_out" if options.tuning else "held_out")
     path = HERE / f"analysis_{'tuning' if options.tuning else 'held_out'}.jsonl"
-    with serve() if options.local else nullcontext() as api_base:
+    with serve() if options.local else nullcontext(options.api_base) as api_base:
         rows = pd.concat(
             peer(asked, api_base, path.with_suffix(".peer.json"))
             if variant == "peer"
