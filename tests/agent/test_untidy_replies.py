@@ -95,6 +95,7 @@ def test_a_leading_think_block_is_reasoning_at_every_split(reply, reasoning, ans
         f"```json\n[{CALL}]\n```",
         f"<think>Hm</think><tool_call>\n{CALL}\n</tool_call>",
         '<tool_call>{"name": "pay"}',
+        f"<tools>{CALL}</tools>",
         f"[TOOL_CALLS]pay[ARGS]{FIVE}",
         f"<function=pay>{FIVE}</function>",
         f"functions.pay({FIVE})",
