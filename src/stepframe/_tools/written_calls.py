@@ -10,7 +10,9 @@ from typing import Any
 
 from stepframe._types.json import parse
 
-_TAG = re.compile(r"</?(?:tool|function)_?(?:call|use)?s?>|<\|\w+\|>|\[TOOL_CALLS\]", re.IGNORECASE)
+_TAG = re.compile(
+    r"</?(?:(?:tool|function)_?(?:call|use)|tool)s?>|<\|\w+\|>|\[TOOL_CALLS\]", re.IGNORECASE
+)
 _WRAPPING = re.compile(rf"```\w*|{_TAG.pattern}", re.IGNORECASE)
 _NAMED_FIRST = re.compile(  # the forms of Llama and Qwen, of Claude, and of Mistral
     r"<function=([\w.-]+)>.*</function>|<invoke name=\"([\w.-]+)\">.*</invoke>"
