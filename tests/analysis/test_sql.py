@@ -144,6 +144,15 @@ def test_a_sub_agent_queries_what_its_message_names_and_hands_back_the_result(vi
     assert named == shown and rows(agent.tables[named]) == [[42, True]]
 
 
+def test_a_citation_leads_to_the_query(via):
+    query = "SELECT sum(usd) * 7 AS total FROM orders WHERE shop = 'b'"
+    model = ScriptedModel(ToolCall("sql", {"query": query}), "It is 35.")
+    agent = Agent(model=model, tools=[sql], tables={"orders": ORDERS}, citations=True)
+    [citation] = via.run(agent, "How much?").citations
+    assert citation["text"] == "35"
+    assert json.loads(citation["sources"][0]["arguments"]) == {"query": query}
+
+
 # Confinement
 
 REFUSED = [

@@ -1,4 +1,4 @@
-"""The parts of a message or a result that are not text: images, files and tables.
+"""The parts of a message or a result that are not text: images, charts, files and tables.
 
 Everything that differs between the kinds is in their class. The history holds the user's own
 value, and `part_of` wraps it whenever it has to be copied, shown or sent.
@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from stepframe._content import frames, image_files, images, tables
+from stepframe._content import charts, frames, image_files, images, tables
 from stepframe._content.files import File
 
 if TYPE_CHECKING:
@@ -52,6 +52,20 @@ class ImagePart(Part):
 
     def fingerprint(self) -> str:
         return images.data_url(self.value)
+
+
+class ChartPart(Part):
+    """A Plotly or Altair chart."""
+
+    def snapshot(self) -> Any:
+        return copy.deepcopy(self.value)
+
+    def render(self, into: Rendered) -> str:
+        export = charts.exported(self.value)
+        return export if isinstance(export, str) else ImagePart(export).render(into)
+
+    def fingerprint(self) -> str:
+        return str(charts.saved_parts(self.value)[1])
 
 
 class FilePart(Part):
@@ -108,4 +122,6 @@ def part_of(value: Any) -> Part | None:
         return FilePart(value)
     if frames.is_table(value):
         return TablePart(value)
+    if charts.library_of(value):
+        return ChartPart(value)
     return ImagePart(value) if images.is_image(value) or images.is_figure(value) else None

@@ -78,7 +78,10 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
         rows = (history.row(call_id) for call_id in dict.fromkeys(ids) if call_id)
         sources = [
             Source(
-                id=row.call_id, name=row.content["name"], response=row.rendered(history.limit).text
+                id=row.call_id,
+                name=row.content["name"],
+                arguments=row.rendered(history.limit).arguments,
+                response=row.rendered(history.limit).text,
             )
             for row in rows
             if row

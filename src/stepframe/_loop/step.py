@@ -48,7 +48,8 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
     messages = to_request_messages(rows, history.limit)
     for text in current_instructions(turn.tools):
         add_to_system(messages, text)
-    messages = settings.tables.told_in(messages)
+    if settings.tables.text:
+        add_to_system(messages, settings.tables.text)
     specs = with_reader(specs, rows, bool(history.named_tables))
     options = settings.options | turn_settings.options
     side_request = partial(_side_request, turn, options)

@@ -28,6 +28,7 @@ from zoneinfo import ZoneInfo
 
 import orjson
 
+from stepframe._content import charts
 from stepframe._content.files import File
 from stepframe._content.frames import is_table
 from stepframe._content.image_files import from_url, unchanged_url
@@ -164,6 +165,8 @@ def _take_apart(value: Any) -> tuple[str, Any] | None:
             value.media_type,
             value.name,
         ]
+    if charts.library_of(value):
+        return "chart", charts.saved_parts(value)
     if is_image(value) and (url := unchanged_url(value)):
         return "picture", [url]
     if is_image(value):
@@ -280,5 +283,11 @@ _KINDS: dict[type, tuple[str, Callable[[Any], Any], Callable[..., Any]]] = {
 }
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{tag: build for tag, _, build in _KINDS.values()},
-    **{"image": _image, "picture": from_url, "file": _file, "json": json.loads},
+    **{
+        "chart": charts.SavedChart,
+        "image": _image,
+        "picture": from_url,
+        "file": _file,
+        "json": json.loads,
+    },
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepframe._content import frames
 from stepframe._content.tables import outline
-from stepframe._types.json import Json, fix_surrogates
+from stepframe._types.json import fix_surrogates
 
 
 class NamedTables:
@@ -18,7 +18,7 @@ class NamedTables:
         if not isinstance(given, Mapping | None):
             raise TypeError('tables must be a dict, as in tables={"orders": orders}.')
         self.by_name: dict[str, Any] = {}
-        self._text = ""
+        self.text = ""  # for the system message
         for name, table in (given or {}).items():
             if not (isinstance(name, str) and name.isidentifier()):
                 raise ValueError(f"Name the table {name!r} with letters, digits and underscores.")
@@ -30,23 +30,13 @@ class NamedTables:
 
     @property
     def is_unread(self) -> bool:
-        return bool(self.by_name and not self._text)
+        return bool(self.by_name and not self.text)
 
     def read(self) -> None:
         """Once, so that every request begins alike and a provider can cache it."""
         outlines = (outline(table, name) for name, table in self.by_name.items())
         lead = "You have these tables. A table's name is also its handle."
-        self._text = fix_surrogates("\n\n".join([lead, *outlines]))
-
-    def told_in(self, messages: list[Json]) -> list[Json]:
-        """The messages with the tables described at the end of the system message."""
-        if not self._text:
-            return messages
-        if not messages or messages[0]["role"] != "system":
-            return [{"role": "system", "content": self._text}, *messages]
-        own, part = messages[0]["content"], {"type": "text", "text": self._text}
-        content = f"{own}\n\n{self._text}" if isinstance(own, str) else [*own, part]
-        return [{**messages[0], "content": content}, *messages[1:]]
+        self.text = fix_surrogates("\n\n".join([lead, *outlines]))
 
 
 def _checked(name: str, table: Any) -> Any:

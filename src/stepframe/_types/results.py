@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
-from typing_extensions import TypedDict, TypeVar  # before 3.12, Pydantic takes no other TypedDict
+# Before 3.12, Pydantic takes no other TypedDict.
+from typing_extensions import NotRequired, TypedDict, TypeVar
 
 from stepframe._types.usage import Usage
 
@@ -50,10 +51,14 @@ class ToolResult:
 
 
 class Source(TypedDict):
-    """A cited tool result: the call's `id`, the tool's `name`, and the text that the model saw."""
+    """A cited tool result: the call's `id`, the tool's `name`, and the text that the model saw.
+
+    `arguments` are the call's, as a JSON string. For `sql` they hold the query behind a figure.
+    """
 
     id: str
     name: str
+    arguments: NotRequired[str]
     response: str
 
 

@@ -173,7 +173,10 @@ def _citations(reply: str, text: str, citations: list[Any]) -> core.ActivityMess
         {
             **{"start": position(one["start"]), "end": position(one["end"])},
             **{"text": one["text"], "by": one["by"]},
-            "sources": [{k: v for k, v in s.items() if k != "response"} for s in one["sources"]],
+            "sources": [
+                {k: v for k, v in s.items() if k not in ("arguments", "response")}
+                for s in one["sources"]
+            ],
         }
         for one in citations
     ]

@@ -24,7 +24,10 @@ class Notebook:
         self.kind, self.source = "", GrowingMarkdown()
 
     def add(self, block: Block) -> None:
-        self.display(_bundle(block), raw=True)
+        if block.kind == "chart":  # its own library makes it interactive
+            self.display(block.media)
+        else:
+            self.display(_bundle(block), raw=True)
 
     def write(self, kind: str, piece: str) -> None:
         with self.lock:

@@ -52,7 +52,7 @@ class Terminal:
             self.mid_line = False
 
     def add(self, block: Block) -> None:
-        kind, text, media = block
+        kind, text, media = transcript.still(block)
         if kind == "table" and media[0]:
             self.table(media)
         if kind == "image" and self.console.color_system and self.safe("▀") == "▀":

@@ -12,10 +12,10 @@ from contextlib import suppress
 from html import escape
 from typing import Any, NamedTuple
 
-from stepframe._content import frames
+from stepframe._content import charts, frames
 from stepframe._content.binary import read_bytes
 from stepframe._content.images import data_url
-from stepframe._content.parts import FilePart, Part, TablePart, part_of
+from stepframe._content.parts import ChartPart, FilePart, Part, TablePart, part_of
 from stepframe._content.values import BYTES, json_text
 from stepframe._history.openai_messages import text_of
 from stepframe._history.rows import Row
@@ -57,7 +57,7 @@ _MESSAGE_STATES = {
 
 
 class Block(NamedTuple):
-    kind: str  # one of _STYLES, "table" or "image"
+    kind: str  # one of _STYLES, "table", "image" or "chart"
     text: str  # for a table or an image, its caption
     media: Any = None  # a table's cells, header first, or an image's data URL
 
@@ -115,6 +115,8 @@ def usage_block(usage: Usage) -> Block:
 def _part_block(given: Part) -> Block:
     if isinstance(given, FilePart):  # one that is given by URL is named, never fetched
         return Block("note", str(given))
+    if isinstance(given, ChartPart):
+        return Block("chart", "[chart]", given.value)
     if not isinstance(given, TablePart):
         return Block("image", "[image]", data_url(given.value))
     table = frames.collected(given.value)
@@ -127,6 +129,18 @@ def _part_block(given: Part) -> Block:
     if part.shape != shape:
         caption += ", of which {} x {} are shown".format(*part.shape)
     return Block("table", caption, [[_cell(value) for value in row] for row in rows])
+
+
+def still(block: Block) -> Block:
+    """The block, with a chart as its image, for where a chart's scripts cannot run."""
+    if block.kind != "chart":
+        return block
+    export = charts.exported(block.media)
+    return (
+        Block("note", export)
+        if isinstance(export, str)
+        else Block("image", "[image]", data_url(export))
+    )
 
 
 def _cell(value: Any) -> str:
@@ -156,7 +170,7 @@ def block_html(block: Block, limit: int = 50_000) -> str:
     def safe(text: str) -> str:
         return escape(visible(text))
 
-    kind, text, media = block
+    kind, text, media = still(block)
     if kind == "image":
         body = f'<img src="{media}" alt="An image" style="max-width:100%">'
     elif kind == "table":
