@@ -169,3 +169,17 @@ def test_an_async_hook_can_await_a_side_request(via):
 
     result = via.run(Agent(model=ScriptedModel("Hello.", " Fine."), after_step=moderate), "Hi")
     assert (result.text, result.usage["requests"]) == ("Hello. Fine.", 2)
+
+
+@pytest.mark.parametrize("text", [None, "Sorry."])
+@pytest.mark.parametrize("order", [1, -1], ids=["retry first", "stop first"])
+def test_stopping_does_not_bring_back_an_answer_that_another_hook_refused(via, order, text):
+    def check(step):
+        if CARD in step.text:
+            step.retry("No card numbers.")
+
+    hooks = [check, lambda step: step.stop(text)][::order]
+    agent = Agent(model=ScriptedModel(CARD), after_step=hooks)
+    result = via.run(agent, "Hi")
+    assert (result.reason, result.text) == ("stopped", text or "")
+    assert via.run(agent).text == (text or "")

@@ -220,3 +220,26 @@ def test_a_finished_conversation_leaves_nothing_that_a_hook_removed(tmp_path, vi
     via.run(boss := office.open(after_call=hide), "Refund me.")
     boss.save(path := tmp_path / "boss.jsonl")
     assert "R-500" not in path.read_text() and "It is refunded" not in path.read_text()
+
+
+def test_the_callers_hook_sees_the_report_of_a_sub_agent_that_was_cut_off(via):
+    def hide(tool, call, result):
+        result.output = result.output.replace("R-500", "[hidden]")
+
+    office = Office(REFUND, AuthError("Bad key.", status=401), needs_approval=False)
+    agent = office.open(after_call=hide)
+    with pytest.raises(AuthError):
+        via.run(agent, "Refund me.")
+    via.run(agent, "Never mind.")
+    assert "receipt [hidden]" in str(office.boss.requests[-1])
+    assert "R-500" not in str(office.boss.requests) + str(agent.to_openai())
+
+
+def test_a_report_leaves_out_a_response_that_the_sub_agents_hooks_have_not_seen(via):
+    office = Office(REFUND)
+    agent = office.open()
+    via.run(agent, "Refund me.")
+    agent.respond(agent.pending[0], "Paid to card 4111.")
+    via.run(agent, "Never mind.")
+    sent = str(office.boss.requests[-1])
+    assert "clerk/refund" in sent and "withheld" in sent and "4111" not in sent

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stepframe._history.history import History
 
 COSTS = ("prompt_tokens", "completion_tokens", "usd")
+UNCHECKED = "Its result is withheld, since the agent was stopped before it had checked that."
 
 
 @dataclass
@@ -55,7 +56,7 @@ class ClosedCall:
     """A call whose `tool_response` delta is still to come."""
 
     announced: bool
-    needs_hooks: bool = False  # a person gave its result, and `after_call` has not seen that
+    needs_hooks: bool = False  # its result came from no run, and `after_call` has not seen it
     arguments: str | None = None  # not saved, since an edit of the row could not reach it
 
 
@@ -87,7 +88,9 @@ class SubConversation:
                 lines += [f"{row.tool}/{line}" for line in call.sub_agent.calls_made()]
             elif row.role == "tool" and row.status not in (*OPEN, "cancelled"):
                 rendering = row.rendered(history.limit)
-                lines.append(f"{row.tool}({rendering.arguments}) [{row.status}]: {rendering.text}")
+                closed = history.unreported.get(row.call_id)
+                text = UNCHECKED if closed and closed.needs_hooks else rendering.text
+                lines.append(f"{row.tool}({rendering.arguments}) [{row.status}]: {text}")
         return lines
 
     def report(self) -> str:

@@ -174,13 +174,14 @@ class History:
         if sub_agent := self._open[call_id].sub_agent:
             report = sub_agent.report() or "The agent had not yet run any call."
             self.mark(call_id, "interrupted", f"{why}\n{report}")
+            self.unreported[call_id].needs_hooks = True  # the report holds results
         else:
             self.mark(call_id, "cancelled", why)
 
     def cancel_open(self, why: str) -> None:
         for call_id, call in list(self.open.items()):
             self.cancel(call_id, f"Cancelled: {why}")
-            if not call.announced:
+            if not (call.announced or call.sub_agent):
                 del self.unreported[call_id]
 
     def adopt(self, rows: list[Row], calls: dict[str, OpenCall] | None = None) -> None:

@@ -70,6 +70,7 @@ class Step:
     _answered: bool = field(default=False, repr=False)
     _verdict: str | None = field(default=None, repr=False)
     _message: Any = field(default=None, repr=False)
+    _refused: str | None = field(default=None, repr=False)  # the text on which `retry` was called
 
     def again(self, message: Any = None) -> None:
         """Ask the model once more, after `message` if one is given. `max_steps` starts afresh."""
@@ -78,6 +79,7 @@ class Step:
     def retry(self, why: str) -> None:
         """Void this answer, tell the model why, and ask again. This counts towards `repairs`."""
         self._decide("retry", str(why))
+        self._refused = self.text
 
     def stop(self, text: str | None = None) -> None:
         """End the turn with the reason `stopped`, and with `text` as its answer if that is given.

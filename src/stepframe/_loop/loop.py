@@ -42,6 +42,9 @@ def run_turn(turn: Turn) -> Steps[list[Json]]:
         steps += 1
         step, finish, row = yield from take_step(turn, is_repair=repairs > 0)
 
+        if step._verdict == "stop" and step.text == step._refused:  # it is void all the same
+            _void(turn, row)
+            return endings.done(turn, "stopped")
         if step._verdict == "stop":
             history.cancel_open("the turn was stopped.")
             return endings.done(turn, "stopped", row)

@@ -83,7 +83,7 @@ def _announcement(row: Row, arguments: str, plan: str, resumed: bool) -> Json:
 
 
 def _show_to_hooks(turn: Turn, row: Row) -> Steps[None]:
-    """Let `after_call` see a result that a person gave, before the model does."""
+    """Let `after_call` see a result that no run gave, before the model does."""
     closed, name = turn.history.unreported[row.call_id], row.content["name"]
     if turn.hooks["after_call"]:
         try:
