@@ -330,7 +330,7 @@ class Agent:
                     "is stored with its caller's. Give db and session to the top agent only."
                 )
             state = conversation.state
-            return SubAgent(conversation.settings, _hooks_of(self), state.history, state.ledger)
+            return SubAgent(conversation.settings, hooks_of(self), state.history, state.ledger)
 
         if "_stepframe" in vars(self):
             current()
@@ -406,7 +406,7 @@ def output_of(agent: Agent, json_mode: JsonMode) -> Output | None:
     return checked_output(agent.structured_outputs() if json_mode is True else json_mode)
 
 
-def _hooks_of(agent: Agent, *extra: dict[str, list[Hook]]) -> dict[str, list[Hook]]:
+def hooks_of(agent: Agent, *extra: dict[str, list[Hook]]) -> dict[str, list[Hook]]:
     """The overridden method, then the hooks given to `setup`, then those given for the turn."""
     chains, given = {}, (conversation_of(agent).settings.hooks, *extra)
     for kind in HOOKS:
@@ -426,7 +426,7 @@ def _new_turn(
     if not resuming:
         pauses.refuse_new_message(history)
     turn_settings = settled(settings, state, given, resuming)
-    chains = _hooks_of(agent, turn_settings.hooks, *hooks)
+    chains = hooks_of(agent, turn_settings.hooks, *hooks)
     return Turn(settings, turn_settings, chains, history, state.turn_ledger, perform)
 
 
