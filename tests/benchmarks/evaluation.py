@@ -77,11 +77,12 @@ def peers(rounds: int = 3) -> None:
         print(f"  {name}: {statistics.median(seconds):.1f} s ({spread}); {used}")
 
 
-def intervals(trials: int = 10_000) -> None:
-    """How often the intervals hold the true score and the true difference. Goal: about 95%."""
+def intervals(trials: int = 4000) -> None:
+    """How often they hold the true score and difference: mean (and worst). Goal: about 95%."""
     for case in CASES:
-        found = [f"{share:.1%}" for n in (20, 500) for share in coverage(case, n, trials, seed=1)]
-        print("  {}: with 20 inputs {} and {}, with 500 {} and {}".format(case, *found))
+        cells = [cell for n in (20, 500) for cell in coverage(case, n, trials, seed=1).T]
+        shown = [f"{cell.mean():.1%} ({cell.min():.0%})" for cell in cells]
+        print("  {}: with 20 inputs {} and {}, with 500 {} and {}".format(case, *shown))
 
 
 if __name__ == "__main__":

@@ -6,10 +6,11 @@ from stepframe.experiments._intervals import difference_interval, mean_interval
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("inputs", "most"), [(20, 1.0), (500, 0.975)])
+@pytest.mark.parametrize(("inputs", "most"), [(20, 0.995), (500, 0.97)])
 def test_intervals_cover_the_truth_about_95_times_in_100(case, inputs, most):
-    for covered in coverage(case, inputs, trials=1500):
-        assert 0.915 <= covered <= most
+    covered = coverage(case, inputs, trials=250)
+    assert (covered.mean(axis=0) >= 0.925).all() and (covered.mean(axis=0) <= most).all()
+    assert covered.min() >= 0.85
 
 
 def test_passes_get_wilsons_interval():
@@ -26,5 +27,5 @@ def test_other_scores_get_students(count, t):
 
 def test_a_tie_is_not_certain_and_one_input_has_no_interval():
     low, high = difference_interval(np.zeros(20), is_share=True)
-    assert low < -0.05 and high > 0.05
+    assert low < -0.1 and high > 0.1
     assert np.isnan(mean_interval(np.ones(1), is_share=True)).all()

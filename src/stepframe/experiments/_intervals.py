@@ -41,9 +41,9 @@ def difference_interval(values: NDArray[np.float64], is_share: bool) -> tuple[fl
     """The values are paired differences."""
     if (n := len(values)) < 2 or not is_share:
         return mean_interval(values, is_share=False)
-    # As if a quarter of an input more had differed outright, so that a tie is never certain.
-    mean = float(values.mean())
-    variance = (float(values.var()) * n + 0.25) / (n - 0.75)
+    # As if one more input had differed: by the usual amount or, if none has, outright.
+    extra = (float(values @ values) + 1) / (int(np.count_nonzero(values)) + 1)
+    mean, variance = float(values.mean()), (float(values.var()) * n + extra) / n
     low, high = _around(mean, _student(n - 1) * math.sqrt(variance / n))
     return max(low, -1.0), min(high, 1.0)
 
