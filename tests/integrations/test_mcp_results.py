@@ -69,6 +69,7 @@ PDF = resource(
             {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]},
             File(bytes(3), media_type="audio/wav"),
         ),
+        ({"content": [resource(blob="JVBERi0xLjc=")]}, File(b"%PDF-1.7", name="file.pdf")),
         (
             {"content": [PDF], "structuredContent": {"content": [PDF]}},
             File(b"%PDF-1.7", name="my report.pdf"),

@@ -41,7 +41,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def refuse(self, status, message):
         error = {"code": -32000 if status == 400 else -32001, "message": message}
-        self.reply(status, {"jsonrpc": "2.0", "id": None, "error": error})
+        no_id = {} if status == 400 else {"id": None}  # as the reference server sends them
+        self.reply(status, {"jsonrpc": "2.0", **no_id, "error": error})
 
     def do_GET(self):
         origin = self.server.origin

@@ -23,13 +23,12 @@ from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._results import output_of
 from stepframe.mcp._session import Session
 from stepframe.mcp._tool import Report
+from stepframe.mcp._transport import UNKNOWN_SESSION
 
 RESET = (
     "[The server's session had ended, so a new one was started. The server's state was reset: "
     "anything that earlier calls left in the session is gone.]"
 )
-# Servers modelled on the TypeScript SDK's example send this with a 400, in place of the 404.
-_UNKNOWN_SESSION = "No valid session ID"
 
 
 class Connection:
@@ -128,7 +127,7 @@ class Connection:
         except SessionNotFoundError:  # the one reply by which the standard says it has not run
             await self._renew(session)
         except mcp.MCPError as error:
-            if _UNKNOWN_SESSION not in str(error):
+            if error.message != UNKNOWN_SESSION:
                 raise
             await self._renew(session)
             raise ConnectionError(

@@ -117,9 +117,10 @@ def _value_of(block: Json) -> Any:
 
 def _file_of(data: bytes, fields: Json) -> File | None:
     """A PDF or a recording. A server that calls it `application/octet-stream` does not know."""
-    name = unquote(urlsplit(fields.get("uri", "")).path.rpartition("/")[2]) or None
+    name = unquote(urlsplit(fields.get("uri", "")).path.rpartition("/")[2])
     stated = str(fields.get("mimeType"))
-    file = File(data, media_type=stated if stated.startswith("audio/") else None, name=name)
+    media_type = stated if stated.startswith("audio/") else None
+    file = File(data, media_type=media_type, name=name if "." in name else None)
     return file if file.media_type == PDF or file.media_type.startswith("audio/") else None
 
 

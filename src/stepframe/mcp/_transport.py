@@ -7,7 +7,10 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
-from mcp.types import CONNECTION_CLOSED
+from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST
+
+# The reference server, and many modelled on it, send this with a 400 in place of the 404.
+UNKNOWN_SESSION = "No valid session ID"
 
 
 class SteadyClient(httpx2.AsyncClient):
@@ -20,13 +23,21 @@ class SteadyClient(httpx2.AsyncClient):
         self.status = ""
         try:
             response = await super().send(request, **options)
+            if response.status_code == 400 and "mcp-session-id" in request.headers:
+                if UNKNOWN_SESSION.encode() in await response.aread():
+                    # Its own reply has no id, so the SDK would discard the message.
+                    return _error_reply(request, 400, INVALID_REQUEST, UNKNOWN_SESSION)
         except httpx2.RequestError as failure:
-            error = {"code": CONNECTION_CLOSED, "message": str(failure) or type(failure).__name__}
-            body = {"jsonrpc": "2.0", "id": None, "error": error}
-            return httpx2.Response(502, json=body, request=request)
+            message = str(failure) or type(failure).__name__
+            return _error_reply(request, 502, CONNECTION_CLOSED, message)
         self.authorization = response.request.headers.get("authorization", self.authorization)
         self.status = f" (HTTP {response.status_code})" if response.is_error else ""
         return response
+
+
+def _error_reply(request: httpx2.Request, status: int, code: int, message: str) -> httpx2.Response:
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message}}
+    return httpx2.Response(status, json=body, request=request)
 
 
 @asynccontextmanager
