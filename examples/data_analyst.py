@@ -1,21 +1,27 @@
-"""A million rows pass from tool to tool by handle; the model sees a plot and cites its figures."""
+"""A model answers from a million rows with SQL, draws a chart, and cites the query."""
 
 import argparse
-from typing import Literal
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from local_model import SETTINGS, LocalModelError, serve
 from printing import run, say, show
 
 from stepframe import Agent
 
 try:
-    from matplotlib.figure import Figure
-except ImportError:
-    raise SystemExit("This example draws with Matplotlib. Run: pip install matplotlib") from None
+    from stepframe.analysis import chart, sql
+except ImportError as error:
+    raise SystemExit(str(error)) from None
 
-QUESTION = "Which region had the most revenue in 2024? Plot the revenue of each."
-CHART = "sales_chart.png"
+SYSTEM = (
+    "You are a data analyst. Make a tool call to get the facts before you answer. "
+    "Answer in one sentence."
+)
+QUESTIONS = ["What was the revenue of each region in 2024?", "Draw that result as a bar chart."]
+CHART = "chart.png"
 
 
 def made_up_sales(rows=1_000_000):
@@ -31,39 +37,32 @@ def made_up_sales(rows=1_000_000):
     )
 
 
-class Analyst(Agent):
-    def __init__(self, sales):
-        self.sales = sales
-        self.setup(
-            "You analyse sales. Work out every figure with the tools, never from a preview.",
-            tools=[self.query, self.summarise, self.plot],
-            citations=True,
-        )
-
-    def query(self, year: int) -> pd.DataFrame:
-        """Every sale of one year."""
-        return self.sales[self.sales["year"] == year]
-
-    def summarise(self, sales: pd.DataFrame, by: Literal["region", "month"]) -> pd.DataFrame:
-        """Total the revenue of a table of sales."""
-        return sales.groupby(by, observed=True)[["revenue"]].sum()
-
-    def plot(self, totals: pd.DataFrame) -> Figure:
-        """Draw a table from summarise as a bar chart, and save it for the user."""
-        if len(totals) > 50:
-            raise ValueError("That is too many bars. Summarise the table first.")
-        figure = Figure(layout="constrained")
-        totals.plot.bar(ax=figure.subplots(), rot=0)
-        figure.savefig(CHART)
+def save_chart(tool, call, result):
+    if call.name == "chart" and result.status == "ok":
+        result.output.savefig(CHART)
         say(f"  saved   {CHART}")
-        return figure
+
+
+def analyst(tables, **settings):
+    return Agent(SYSTEM, tables=tables, tools=[sql, chart], citations=True, **settings)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("question", nargs="?", default=QUESTION)
-    show(Analyst(made_up_sales()).chat(parser.parse_args().question.strip() or QUESTION))
+    parser.add_argument("question", nargs="?", default="")
+    parser.add_argument("--local", action="store_true", help="use a model on this computer")
+    parser.add_argument("--parquet", type=Path, help="ask about this file in place of the sales")
+    options = parser.parse_args()
+    if options.parquet and not options.question.strip():
+        parser.error("--parquet needs a question")
+    tables = {"data": options.parquet} if options.parquet else {"sales": made_up_sales()}
+    with serve() if options.local else nullcontext() as api_base:
+        settings = {**SETTINGS, "api_base": api_base} if options.local else {}
+        agent = analyst(tables, after_call=save_chart, **settings)
+        for question in [options.question] if options.question.strip() else QUESTIONS:
+            say(f"> {question}")
+            show(agent.chat(question))
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, errors=(LocalModelError, ValueError))

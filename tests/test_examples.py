@@ -219,28 +219,29 @@ def test_each_debater_hears_the_other_as_the_user(example, server):
     assert last.texts == [("user", "Yes 1"), ("assistant", "No 1"), ("user", "Yes 2")]
 
 
-def test_the_analyst_passes_tables_by_handle_plots_and_cites(example, server, tmp_path):
-    def analyse(request):
-        handles = re.findall(r"table_\w{8}", "".join(text for _, text in request.results))
-        match len(request.results):
-            case 0:
-                return Reply(calls=[Call("query", {"year": 2024})])
-            case 1:
-                return Reply(calls=[Call("summarise", {"sales": handles[-1], "by": "region"})])
-            case 2:
-                return Reply(calls=[Call("plot", {"totals": handles[-1]})])
-        return '<src id="2">North</src> had the most.'
+@pytest.mark.parametrize("flags", [[], ["--local"]])
+def test_the_analyst_queries_draws_and_cites(flags, example, server, tmp_path, monkeypatch):
+    query = "SELECT region, sum(revenue) AS revenue FROM sales WHERE year = 2024 GROUP BY 1"
 
-    server.respond = analyse
-    printed = example("data_analyst")
+    def draw(request):
+        [handle] = re.findall(r"table_\w{8}", request.results[0][1])
+        arguments = {"table": handle, "kind": "bar", "x": "region", "y": "revenue"}
+        return Reply(calls=[Call("chart", arguments)])
+
+    replies = [Reply(calls=[Call("sql", {"query": query})]), "North had the most.", draw, "Here."]
+    server.respond = lambda request: r(request) if callable(r := replies.pop(0)) else r
+    monkeypatch.setattr(
+        local_model, "serve", lambda: nullcontext(server.params("openai")["api_base"])
+    )
+    printed = example("data_analyst", *flags)
     sales = runpy.run_path(str(EXAMPLES / "data_analyst.py"))["made_up_sales"]()
     north = sales.query("year == 2024 and region == 'North'")["revenue"].sum()
-    assert f"North,{north}\n" in results(server)[1]
-    assert len("".join(results(server))) < 2000
+    assert f"North,{north}" in results(server)[0].splitlines()
+    assert (server.requests[0].body["model"] == "local") == bool(flags)
+    assert '"North" [0:5] from sql' in printed
     (sent,) = server.requests[-1].images
-    with Image.open(tmp_path / "sales_chart.png") as saved:
+    with Image.open(tmp_path / "chart.png") as saved:
         assert Image.open(io.BytesIO(sent)).size == saved.size
-    assert '"North" [0:5] from summarise' in printed
 
 
 def test_a_chatbot_written_for_aiide_finds_its_deltas_history_and_usage(server, via):
