@@ -28,6 +28,7 @@ nav:
       - format.md
   - Data:
       - tables.md
+      - analysis.md
       - citations.md
       - batch.md
       - experiments.md

@@ -4,6 +4,7 @@ import json
 from datetime import date
 from decimal import Decimal
 
+import dask.dataframe as dd
 import duckdb
 import narwhals as nw
 import pandas as pd
@@ -120,6 +121,11 @@ def test_kinds_hold_in_unions_lists_series_and_tool_classes(via):
     said = desk.call("kinds", a=desk.handle, b=[desk.handle], c=desk.handle)
     assert json.loads(said) == [True, True, [4, 5]]
     assert desk.call("rows", table=desk.handle) == "2"
+
+
+def test_a_dask_frame_is_computed(via):
+    desk = Desk(via, dd.from_pandas(pd.DataFrame({"n": range(60)}), npartitions=2))
+    assert "60 rows" in desk.text and desk.agent.tables[desk.handle].n.sum() == 1770
 
 
 def test_a_pandas_index_becomes_a_column_for_other_libraries(via):

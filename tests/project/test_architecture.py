@@ -15,7 +15,17 @@ import stepframe
 from stepframe._settings import ModelParameters, SetupArguments, TurnArguments
 
 PACKAGE = Path(stepframe.__file__).parent
-MODULES = ("schema", "testing", "context", "sessions", "mcp", "tracing", "display", "experiments")
+MODULES = (
+    "schema",
+    "testing",
+    "context",
+    "sessions",
+    "mcp",
+    "tracing",
+    "display",
+    "experiments",
+    "analysis",
+)
 LOGIC = {"_types", "schema", "_schemas", "_content", "_citations", "_history", "_tools", "_loop"}
 TRANSPORT = ("litellm", "http", "openai_compatible")  # the parts of _models that do I/O
 IO = {"asyncio", "socket", "sqlite3", "psycopg", "litellm", "urllib3", "aiohttp", "subprocess"}
@@ -29,6 +39,9 @@ HEAVY = {
     "asyncio",
     "aiohttp",
     "tqdm",
+    "narwhals",
+    "duckdb",
+    "pyarrow",
 }
 
 

@@ -14,6 +14,10 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "llms.txt", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))]
+ANALYSIS = {  # no schema says what makes a valid query
+    "sql": {"query": "SELECT region, sum(usd) FROM orders GROUP BY region"},
+    "chart": {"table": "orders", "kind": "bar", "x": "region"},
+}
 
 
 def example_of(schema, request):
@@ -36,9 +40,8 @@ def obliging(request):
     body, called = request.body, {name for _, name, _ in request.calls}
     for tool in (tool.get("function", tool) for tool in body.get("tools", ())):
         if tool["name"] not in called | {"read_result"}:
-            return Reply(
-                "Let me see.", calls=[Call(tool["name"], example_of(tool["parameters"], request))]
-            )
+            arguments = ANALYSIS.get(tool["name"]) or example_of(tool["parameters"], request)
+            return Reply("Let me see.", calls=[Call(tool["name"], arguments)])
     shape = body.get("response_format", {}).get("json_schema") or body.get("text", {}).get("format")
     return json.dumps(example_of(shape["schema"], request)) if shape else "Here you are."
 
