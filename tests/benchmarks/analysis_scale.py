@@ -2,7 +2,7 @@
 
     python tests/benchmarks/analysis_scale.py [frames] [parquet]
 
-Times are CPU time, and the median of seven runs that alternate with bare DuckDB's.
+Times are CPU time, and the median of five runs that alternate with bare DuckDB's.
 """
 
 import statistics
@@ -44,7 +44,7 @@ def compare(name, sales):
     else:
         bare.register("sales", sales)
     runs = {lambda: bare.sql(QUERY).df(): [], lambda: through_agent(sales): []}
-    for _ in range(8):  # the first warms up
+    for _ in range(6):  # the first warms up
         for work, seconds in runs.items():
             began = time.process_time()
             tokens = work()
