@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 from typing_extensions import Self, Unpack
 
 from stepframe._content.rendering import user_content
-from stepframe._history.history import History
+from stepframe._history.history import ANY_SIZE, History
 from stepframe._history.openai_messages import from_messages, to_messages
 from stepframe._history.rows import Row, check_renderable
 from stepframe._loop import pauses
@@ -246,9 +246,13 @@ class Agent:
     def messages(self, given: pd.DataFrame | Sequence[Any]) -> None:
         history = conversation_of(self).state.history
         rows, columns = _read_history(given, history)
-        with conversation_of(self).editing(inside_turn=True), history.lock:
-            history.view, history.columns = None, columns
-            history.adopt(rows)
+
+        def assign() -> None:
+            with history.lock:
+                history.view, history.columns = None, columns
+                history.adopt(rows)
+
+        conversation_of(self).edit(assign, inside_turn=True)
 
     @property
     def usage(self) -> Usage:
@@ -278,22 +282,25 @@ class Agent:
                 invalid, that is a `ValueError` and the call still waits.
         """
         conversation = conversation_of(self)
-        with conversation.editing():
+
+        def decide() -> None:
             waiting = pauses.find_call(conversation.history, call)
             if arguments is None:
                 return pauses.approve(waiting, call)
             spec = waiting.spec(conversation.settings.tools, conversation.state.turn_settings)
             pauses.approve_other(waiting, arguments, spec)
 
+        conversation.edit(decide)
+
     def reject(self, call: ToolCall | str, why: str = "The user declined.") -> None:
         """Cancel one of `pending`, or the call with that id. `chat()` then tells the model why."""
-        with conversation_of(self).editing():
-            pauses.reject(pauses.find_call(conversation_of(self).history, call), str(why))
+        own = conversation_of(self)
+        own.edit(lambda: pauses.reject(pauses.find_call(own.history, call), str(why)))
 
     def respond(self, call: ToolCall | str, result: Any) -> None:
         """Give one of `pending` its result without running it. `chat()` then carries on."""
-        with conversation_of(self).editing():
-            pauses.respond(pauses.find_call(conversation_of(self).history, call), result)
+        own = conversation_of(self)
+        own.edit(lambda: pauses.respond(pauses.find_call(own.history, call), result))
 
     def execute_tool_calls(
         self,
@@ -347,16 +354,16 @@ class Agent:
         from stepframe._storage.jsonl import write_file
 
         state = conversation_of(self).state
-        state.history.checked()
+        state.history.checked(ANY_SIZE)
         write_file(path, *state.dump())
 
     def load(self, path: Path) -> None:
         """Take up a conversation that `save` wrote. A damaged file changes nothing."""
         from stepframe._storage.jsonl import read_file
 
-        saved = read_file(path)
-        with conversation_of(self).editing(close_turn=True):
-            conversation_of(self).state.restore(*saved)
+        saved, conversation = read_file(path), conversation_of(self)
+        conversation.close_turn()
+        conversation.edit(lambda: conversation.state.restore(*saved))
 
     def close(self) -> None:
         """Close a turn that was left suspended, and store any edits. `with agent:` calls this.

@@ -6,7 +6,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from stepframe._history.saving import own_rows
-from stepframe._storage.database import Sql, Sqlite, database_at
+from stepframe._storage.database import Sql, database_at
+from stepframe._storage.dialects import Sqlite
 from stepframe._storage.store import busy, checked_name, read_sessions
 from stepframe._types.errors import HistoryError
 
@@ -65,6 +66,8 @@ class Sessions:
             free = "DELETE FROM stepframe_sessions WHERE name = ? AND held_until < {now}"
             if sql(free, name).rowcount:
                 sql("DELETE FROM stepframe_rows WHERE session = ?", name)
+                forget = "UPDATE stepframe_claims SET session = NULL, late_result = NULL"
+                sql(f"{forget} WHERE session = ?", name)
             elif sql("SELECT 1 FROM stepframe_sessions WHERE name = ?", name).fetchall():
                 raise busy(name, "delete it")
             else:
@@ -73,3 +76,9 @@ class Sessions:
                 )
 
         self._database.run(work)
+        if not self._database.erase(wait=True):
+            raise HistoryError(
+                f"The session {name!r} is deleted, but its text is still in the database's files, "
+                "because another program is in the middle of reading them. It goes with the next "
+                "deletion, or when every connection has closed."
+            )

@@ -3,6 +3,7 @@
 STEPFRAME_KILLS=200 sets the number of kills, and also waits out a dead worker's real lease.
 """
 
+import asyncio
 import itertools
 import json
 import os
@@ -11,17 +12,19 @@ import re
 import time
 import traceback
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import pytest
 from fake_provider import Call, Reply
+from fake_provider.client_side import until
 from support import workers
-from support.stores import Proxy, db, full_disk, only_postgres  # noqa: F401
-from support.workers import appender, receive, worker
+from support.stores import Proxy, db, full_disk, only_postgres, query  # noqa: F401
+from support.workers import appender, nested, receive, worker
 
 from stepframe import Agent, HistoryError, ToolCall
-from stepframe._storage import store
+from stepframe._storage import dialects, store
 from stepframe.sessions import Sessions
 from stepframe.testing import ScriptedModel
 
@@ -46,42 +49,71 @@ def calls_in(db, session="ticket"):
     return {row.arguments["line"]: (row.status, row.response) for row in rows.itertuples()}
 
 
-def test_kill_9_at_random_points(db, server, log, make):
-    numbers, script, dice = itertools.count(), random.Random(1), random.Random(2)
+def calls_at_any_depth(db, session):
+    """From the stored rows or, once a sub-agent has finished, from the answer that repeats them."""
+    rows, calls = (store.Store(db, session).read() or [[]])[0], {}
+    for row in rows:
+        if row.role == "tool" and "line" in row.arguments:
+            calls[row.arguments["line"]] = row.status, row.response
+        elif row.role == "tool" and row.status == "ok":
+            calls |= {line: tuple(outcome) for line, outcome in json.loads(row.response).items()}
+    return calls
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+def test_kill_9_at_random_points(db, server, log, depth):
+    numbers, script, dice, lines_by_id = itertools.count(), random.Random(1), random.Random(2), {}
 
     def respond(request):
         names = ["append", "append_approved", "append_together", "append_together"]
-        chosen = sorted(script.sample(names, script.randrange(4)))
-        return Reply("Working.", [Call(name, {"line": str(next(numbers))}) for name in chosen])
+        chosen = {str(next(numbers)): n for n in sorted(script.sample(names, script.randrange(4)))}
+        lines_by_id.update({f"call_{line}": line for line in chosen})
+        if chosen:
+            made = [Call(name, {"line": line}, f"call_{line}") for line, name in chosen.items()]
+            return Reply("Working.", made, usage=(1, 1))
+        seen = {
+            lines_by_id[call_id]: ["ok" if text.startswith("wrote") else "interrupted", text]
+            for call_id, text in request.results
+            if not text.startswith("Cancelled")
+        }
+        return Reply(json.dumps(seen), usage=(1, 1))
 
-    server.respond, calls = respond, {}
+    server.respond, calls, spent = respond, {}, {}
     for kill in range(KILLS or 6):
         session = f"run {kill // 25}"  # short requests, so that most kills land near the store
-        job = db, session, log, server.params("openai"), kill % 2
+        job = db, session, log, server.params("openai"), kill % 2, depth
         with worker(workers.work_for_ever, *job) as pipe:
-            deltas = [receive(pipe) for _ in range(dice.randint(1, 12))]
+            deltas = [receive(pipe) for _ in range(dice.randint(1, 12 + 4 * depth))]
             time.sleep(dice.uniform(0, 0.01))
         with suppress(EOFError):
             while True:
                 deltas.append(pipe.recv())
 
-        before, calls = calls, calls | calls_in(db, session)
-        finished = {line for line, (status, _) in calls.items() if status == "ok"}
-        started = {line for line, (status, _) in calls.items() if status == "interrupted"}
+        before, now = calls, calls_at_any_depth(db, session)
+        calls = {line: call for line, call in calls.items() if call[2] != session}
+        calls |= {line: (*call, session) for line, call in now.items()}
+        finished = {line for line, call in calls.items() if call[0] == "ok"}
+        started = {line for line, call in calls.items() if call[0] == "interrupted"}
         lines = log.read_text().split()
         assert len(lines) == len(set(lines))
         assert finished <= set(lines) <= finished | started
-        assert all(calls[line] == ("ok", f"wrote {line}") for line in finished)
+        assert all(calls[line][1] == f"wrote {line}" for line in finished)
         for delta in deltas:
-            if delta["type"] == "tool_response":
+            while delta["type"] == "tool_progress":
+                delta = delta["progress"]
+            if delta["type"] == "tool_response" and delta["name"] != "helper":
                 line = json.loads(delta["arguments"])["line"]
-                assert calls[line] == (delta["status"], delta["response"])
-        in_store = set(Sessions(db).frame().arguments.dropna().str.get("line"))
-        assert set(before) <= in_store
-        assert all(line in finished for line, (status, _) in before.items() if status == "ok")
+                assert calls[line][:2] == (delta["status"], delta["response"])
+        assert before.keys() <= calls.keys()
+        assert all(line in finished for line, call in before.items() if call[0] == "ok")
+
+        # A request costs a dollar, and a kill can lose only the one that was under way.
+        earlier, spent[session] = spent.get(session, 0), opened(db, session=session).usage["usd"]
+        assert spent[session] >= earlier
+        assert 0 <= len(server.requests) - round(sum(spent.values())) <= kill + 1
         assert not server.refused
     assert finished
-    print(Counter(status for status, _ in calls.values()), len(lines), "lines written")
+    print(Counter(call[0] for call in calls.values()), len(lines), "lines written")
 
 
 def test_a_call_that_died_is_interrupted_and_the_hold_lapses(db, log, via):
@@ -111,14 +143,18 @@ def all_at_once(job, arguments):
         return [receive(pipe) for pipe in pipes]
 
 
-def test_eight_processes_approve_and_resume_one_call(db, log):
-    opened(db, APPEND, tools=[appender(log, needs_approval=True)]).run("Go.")
-    outcomes = all_at_once(workers.approve_and_resume, [(db, log, n % 2) for n in range(8)])
+@pytest.mark.parametrize("depth", [0, 2])
+def test_eight_processes_approve_and_resume_one_call(db, log, depth):
+    clerk = {"model": ScriptedModel(APPEND), "tools": [appender(log, needs_approval=True)]}
+    (agent := nested(depth, clerk, db=db, session="ticket")).run("Go.")
+    jobs = [(db, log, n % 2, depth, agent.pending[0].tool_call_id) for n in range(8)]
+    outcomes = all_at_once(workers.approve_and_resume, jobs)
     assert log.read_text() == "once\n" and "finished" in outcomes
     for outcome in outcomes:
         assert re.search("^finished|is busy|changed by another worker|No open call", outcome)
-    rows = opened(db).messages
+    rows = (agent := opened(db)).messages
     assert list(rows.role) == ["user", "tool", "assistant"] and set(rows.status) == {"ok"}
+    assert agent.usage["requests"] == 2 * (depth + 1)
 
 
 def test_eight_processes_create_one_store(db):
@@ -170,6 +206,61 @@ def test_a_commit_whose_answer_is_lost_is_repeated_unnoticed(db, log, via, hook)
         agent = opened(proxy.url, APPEND, "Done.", tools=[appender(log)], **hooks)
         assert via.run(agent, "Go.").text == "Done." and proxy.at_commit is None
     assert log.read_text() == "once\n" and calls_in(db) == {"once": ("ok", "wrote once")}
+
+
+@only_postgres
+@pytest.mark.parametrize("hook", ["before_call", "after_call"])
+def test_a_silent_server_is_one_clear_error_and_loses_nothing(db, log, via, hook, monkeypatch):
+    assert dialects.WAIT < dialects.SILENCE < 30
+    if not KILLS:
+        monkeypatch.setattr(dialects, "SILENCE", 2)
+    silences = [False, True]
+    with Proxy(db) as proxy:
+        hooks = {hook: lambda *_: setattr(proxy, "silent", silences.pop())}
+        agent = opened(proxy.url, APPEND, "Done.", tools=[appender(log)], **hooks)
+        with pytest.raises(HistoryError, match="no answer|timeout expired") as raised:
+            via.run(agent, "Go.")
+        assert raised.value.__context__ is None  # the clean-up did not wait all over again
+        proxy.silent = False
+        assert via.run(agent).text == "Done."
+    assert log.read_text() == "once\n" and calls_in(db) == {"once": ("ok", "wrote once")}
+
+
+@only_postgres
+def test_a_silent_server_holds_up_neither_cancelling_nor_the_program(db, log):
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        proxy.silent = True
+        turns = [asyncio.wait_for(agent.arun("Go."), 0.2) for agent in agents]
+        outcomes = await asyncio.gather(*turns, return_exceptions=True)
+        assert {type(outcome) for outcome in outcomes} == {asyncio.TimeoutError}
+        assert await asyncio.to_thread(lambda: "alive") == "alive"
+        assert not database._silences  # so none of this waited for the server to be given up on
+
+    with Proxy(db) as proxy:
+        (neighbour := store.Store(proxy.url, "neighbour")).hold()
+        database = neighbour._database
+        agents = [opened(proxy.url, "Done.", session=f"s{n}") for n in range(12)]
+        asyncio.run(main())
+        proxy.silent = False
+        neighbour.release()
+        assert [agent.run("Again.").text for agent in agents] == ["Done."] * 12
+        until(lambda: not query(db, "SELECT 1 FROM stepframe_sessions WHERE holder IS NOT NULL"))
+
+
+@only_postgres
+def test_those_who_wait_for_a_connection_to_a_silent_server_fail_with_it(db):
+    async def main():
+        return await asyncio.gather(*(a.arun("Go.") for a in agents), return_exceptions=True)
+
+    with Proxy(db) as proxy:
+        url = f"{proxy.url}&connect_timeout=2"
+        (neighbour := store.Store(url, "neighbour")).hold()
+        agents = [opened(url, session=f"s{n}") for n in range(40)]
+        neighbour.release()
+        proxy.silent = True
+        assert all(isinstance(outcome, HistoryError) for outcome in asyncio.run(main()))
+        assert neighbour._database._silences <= dialects.Postgres.connections
 
 
 @only_postgres

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import multiprocessing
 import os
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -16,7 +15,7 @@ import pandas as pd
 import pytest
 from fake_provider import Call, Reply
 from support.samples import EVERYTHING, IMAGES, assert_same_history
-from support.stores import db, locked, mode_of, only_sqlite, query  # noqa: F401
+from support.stores import connect, db, locked, mode_of, only_sqlite, query  # noqa: F401
 
 from stepframe import Agent, HistoryError, ModelError, ToolCall, tool
 from stepframe._storage import database, store
@@ -398,15 +397,19 @@ def test_a_newer_or_damaged_store_is_an_error(db):
         opened(db)
 
 
-@only_sqlite
-def test_a_version_1_store_opens(db):
+def test_a_version_1_store_opens_and_is_migrated_by_the_first_write(db):
     """Never rewrite this dump: it stands for the stores that users have."""
-    with closing(sqlite3.connect(db)) as link:
-        link.executescript(
-            (Path(__file__).parents[1] / "data" / "version-1.sql").read_text("utf-8")
-        )
+    script = (Path(__file__).parents[1] / "data" / "version-1.sql").read_text("utf-8")
+    with closing(connect(db)) as link:
+        link.execute(script) if "://" in db else link.executescript(script)
+    claims = query(db, "SELECT * FROM stepframe_claims")
+    assert Sessions(db).names() == ["ticket"]
+    assert query(db, "SELECT max(version) FROM stepframe_format") == [(1,)]
     refund = tool(name="refund", description="Refund.", needs_approval=True)(lambda usd: usd)
     agent = Agent(model=ScriptedModel("Done."), tools=[refund], db=db, session="ticket")
     assert agent.usage["requests"] == 3 and agent.messages.response[2] == EVERYTHING["json"]
     agent.approve(*agent.pending)
     assert agent.run().text == "Done." and stored(db, "response")[-2] == 40
+    assert query(db, "SELECT max(version) FROM stepframe_format") == [(2,)]
+    migrated = query(db, "SELECT * FROM stepframe_claims")
+    assert {(*claim, None, None) for claim in claims} < set(migrated) and len(migrated) == 3

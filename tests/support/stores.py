@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import tempfile
 import threading
+import time
 import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -100,7 +101,7 @@ def mode_of(path):
 
 
 class Proxy:
-    """A loopback relay to the PostgreSQL server, whose connections can be dropped."""
+    """A loopback relay to the PostgreSQL server, whose connections can be dropped or stalled."""
 
     def __init__(self, db):
         parts = urlsplit(db)
@@ -109,6 +110,7 @@ class Proxy:
         place = f"{parts.netloc.rpartition('@')[0]}@127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = f"{parts._replace(netloc=place).geturl()}&sslmode=disable"
         self.down = False  # drops every connection, at its next byte
+        self.silent = False  # keeps every connection open, and passes nothing on meanwhile
         self.at_commit = None  # "blip" or "outage": the next COMMIT arrives, and its answer is lost
 
     def __enter__(self):
@@ -116,6 +118,7 @@ class Proxy:
         return self
 
     def __exit__(self, *exc_info):
+        self.silent = False
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
@@ -130,6 +133,8 @@ class Proxy:
             while True:
                 source = select.select([client, server], [], [])[0][0]
                 data = source.recv(65536)
+                while self.silent:
+                    time.sleep(0.01)
                 if self.down or not data:
                     return
                 (server if source is client else client).sendall(data)

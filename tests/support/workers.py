@@ -8,6 +8,7 @@ import re
 import signal
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from stepframe import Agent, HistoryError, OpenAICompatible, ToolCall, tool
@@ -17,8 +18,9 @@ from stepframe.testing import ScriptedModel
 CONTEXT = multiprocessing.get_context("forkserver")  # so that a worker starts in milliseconds
 CONTEXT.set_forkserver_preload(
     ["stepframe._storage.store", "stepframe._models.openai_compatible", "stepframe.testing"]
-    + ["aiohttp", "jsonschema", "psycopg", "pydantic.main", "urllib3"]
+    + ["aiohttp", "jsonschema", "psycopg", "pydantic.main", "urllib3", "pandas"]
 )
+DOLLAR_A_TOKEN = {"input": 1e6, "output": 0}
 
 
 @contextmanager
@@ -51,6 +53,26 @@ def appender(log, then=lambda: None, name="append", **options):
     return append
 
 
+class Relay(ScriptedModel):
+    """Hands each message to its helper, and repeats the helper's answer. It keeps no state."""
+
+    def __init__(self):
+        pass
+
+    def stream(self, request):
+        last = request["messages"][-1]
+        ask = ToolCall("helper", {"message": last["content"]})
+        return ScriptedModel(last["content"] if last["role"] == "tool" else ask).stream(request)
+
+
+def nested(depth, clerk, timeout=None, **top):
+    """An agent with the settings `clerk` that is `depth` sub-agents below the one returned."""
+    for _ in range(depth):
+        helper = replace(Agent(**clerk).as_tool("helper", "Helps."), timeout=timeout)
+        clerk = {"model": Relay(), "tools": [helper], "prices": {"input": 0, "output": 0}}
+    return Agent(**clerk | top)
+
+
 def each_delta(agent, message, is_async, report):
     async def consume():
         async for delta in agent.achat(message):
@@ -62,7 +84,7 @@ def each_delta(agent, message, is_async, report):
         report(delta)
 
 
-def work_for_ever(pipe, db, session, log, params, is_async):
+def work_for_ever(pipe, db, session, log, params, is_async, depth):
     store.LEASE = 0.1  # so that the next worker need not wait long
     slow = partial(appender, log, lambda: time.sleep(0.005))  # so that kills land in tools too
     tools = [
@@ -71,7 +93,8 @@ def work_for_ever(pipe, db, session, log, params, is_async):
         slow(name="append_approved", needs_approval=True),
     ]
     model = OpenAICompatible("gpt-4o-mini", params["api_base"], params["api_key"])
-    agent = Agent("Work.", model, tools=tools, db=db, session=session, max_steps=None)
+    clerk = {"model": model, "tools": tools, "max_steps": None, "prices": DOLLAR_A_TOKEN}
+    agent = nested(depth, clerk, db=db, session=session)
     for message in itertools.cycle([None, "Go on."]):
         try:
             each_delta(agent, message, is_async, lambda delta: pipe.send(dict(delta)))
@@ -83,7 +106,7 @@ def work_for_ever(pipe, db, session, log, params, is_async):
             if not re.search("is busy|changed by another worker", str(error)):
                 raise
             time.sleep(0.02)
-            return work_for_ever(pipe, db, session, log, params, is_async)
+            return work_for_ever(pipe, db, session, log, params, is_async, depth)
 
 
 def die_in_the_tool(pipe, db, log, lease, is_async):
@@ -94,13 +117,13 @@ def die_in_the_tool(pipe, db, log, lease, is_async):
     each_delta(agent, "Go.", is_async, lambda delta: None)
 
 
-def approve_and_resume(pipe, db, log, is_async):
-    tools = [appender(log, needs_approval=True)]
+def approve_and_resume(pipe, db, log, is_async, depth, call_id):
+    clerk = {"model": ScriptedModel("Done."), "tools": [appender(log, needs_approval=True)]}
     pipe.send("ready")
     pipe.recv()
     try:
-        agent = Agent(model=ScriptedModel("Done."), tools=tools, db=db, session="ticket")
-        agent.approve("c1")
+        agent = nested(depth, clerk, db=db, session="ticket")
+        agent.approve(call_id)
         each_delta(agent, None, is_async, lambda delta: None)
         pipe.send("finished")
     except HistoryError as error:

@@ -51,6 +51,14 @@ class OpenCall:
         return self.raw if self.problem or dumps(parse(self.raw)) == text else text
 
 
+@dataclass(eq=False)
+class Claim:
+    """A call that is marked as begun, and what it was before, in case its tool never starts."""
+
+    row: Row
+    call: OpenCall
+
+
 @dataclass
 class ClosedCall:
     """A call whose `tool_response` delta is still to come."""

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from stepframe._content.values import snapshot
+from stepframe._history.cells import HandedOut
 from stepframe._history.history import History
 from stepframe._history.rows import COLUMNS, Row, check_renderable, checked_row
 from stepframe._types.errors import HistoryError
@@ -34,6 +35,9 @@ class FrameView:
         self._handed: pd.DataFrame | None = None
         self._held: Any = lambda: None
         self._broken = False
+        self._shown = self._base  # what the user's frame was last made from
+        self._contents: list[Any] = []  # of the user's frame, when it was last found unedited
+        self._cells = HandedOut()
         history.unseen = 0
 
     def get(self) -> pd.DataFrame:
@@ -43,6 +47,7 @@ class FrameView:
         if frame is None:
             self._update_base()
             frame = self._base.copy()
+            self._shown, self._contents = self._base, _contents(frame)
             self._held = weakref.ref(frame)
         self._handed = frame
         return frame
@@ -52,7 +57,8 @@ class FrameView:
         if frame is None:
             return
         history, self._broken, self._handed = self._history, True, frame
-        edited = _edited_positions(frame, self._base)
+        contents = _contents(frame)
+        edited = [] if _same(contents, self._contents) else _edited_positions(frame, self._base)
         if edited is None or edited:
             rows = history._rows[: len(self._in_frame)]
             own = own_columns(frame, history.columns)
@@ -62,11 +68,10 @@ class FrameView:
                 for at, row in zip(edited, read_frame(frame.iloc[edited], own), strict=True):
                     rows[at] = row
             check_renderable(rows, history.limit)
+            base = frame.copy()
             history.adopt(rows + history._rows[len(self._in_frame) :])
-            history.columns = own
-            self._base, self._in_frame = frame.copy(), []
-        self._find_edits_inside_cells()
-        self._broken = False
+            history.columns, self._base, self._shown, self._in_frame = own, base, base, []
+        self._broken, self._contents = False, contents
         self.refresh()
         # A holder may edit the frame and then drop it, so ours is kept for one more reading.
         self._handed = frame = None
@@ -79,19 +84,30 @@ class FrameView:
 
     def refresh(self) -> None:
         frame = self._held()
-        if frame is not None and not self._broken and self._update_base():
-            attrs = frame.attrs
+        if frame is None or self._broken:
+            return
+        attrs = frame.attrs
+        try:
+            self._update_base()
+            self._show_in(frame, attrs)
+        except BaseException:  # a frame that Ctrl-C left behind would be read as an edit
+            self._show_in(frame, attrs)
+            raise
+
+    def _show_in(self, frame: pd.DataFrame, attrs: Any) -> None:
+        if self._shown is not self._base:
             # pandas has no other public way to give an existing frame many rows at once.
             pd.DataFrame.__init__(frame, self._base.copy())  # type: ignore[call-arg]
-            frame.attrs, self._handed = attrs, frame
+            frame.attrs, self._handed, self._contents = attrs, frame, _contents(frame)
+            self._shown = self._base
 
-    def _update_base(self) -> bool:
+    def _update_base(self) -> None:
         history, base = self._history, self._base
         start = min(history.unseen, len(self._in_frame))
         if start == len(history._rows) == len(base):
-            return False
+            return
         rows = history._rows[start:]
-        check_renderable(rows, history.limit)  # so that an edit inside a cell shows as a change
+        self._cells.add(rows)
         new = build_frame(rows, history.columns)
         if start:
             new = pd.concat([base.iloc[:start], new], ignore_index=True)
@@ -100,17 +116,17 @@ class FrameView:
             new.index = base.index.append(pd.RangeIndex(first, first + len(new) - len(base)))
         self._base, history.unseen = new, len(history._rows)
         self._in_frame[start:] = rows
-        return True
 
-    def _find_edits_inside_cells(self) -> None:
+    def find_edits_inside_cells(self, size: int) -> None:
         history = self._history
-        for at, row in enumerate(history._rows):
-            if row.cache is not None:
-                again = replace(row)
-                check_renderable([again], history.limit)
-                if again.cache != row.cache:
-                    history.put(at, again)
-                    history.edited = True
+        positions, readings = self._cells.edited(history._rows, size)
+        for at in positions:
+            again = replace(history._rows[at])
+            check_renderable([again], history.limit)
+            history.put(at, again)
+            history.edited = True
+        self._cells.accept(readings)
+        self.refresh()
 
     def _reusing(self, rows: list[Row]) -> list[Row]:
         """Rows that only moved keep what was worked out for them."""
@@ -129,6 +145,31 @@ def frame_of(history: History) -> pd.DataFrame:
 
 def _identity(row: Row) -> tuple[int, ...]:
     return id(row.content), id(row.arguments), id(row.response)
+
+
+def _contents(frame: pd.DataFrame) -> list[Any]:
+    """The labels, then the bytes of the cells, in which an object stands for its address.
+
+    pandas' public ways to these cost a Series for each column, and every access comes here.
+    """
+    contents: list[Any] = [frame.columns, frame.index]
+    for block in frame._mgr.blocks:
+        cells = block.values
+        if not isinstance(cells, np.ndarray):
+            is_count = cells.dtype == "Int64"
+            cells = cells.to_numpy(np.int64, na_value=-(2**63)) if is_count else cells.tolist()
+        kept = cells if isinstance(cells, list) else cells.tobytes()
+        contents.append((block.mgr_locs.as_array.tobytes(), block.dtype, kept))
+    return contents
+
+
+def _same(now: list[Any], before: list[Any]) -> bool:
+    if not before or now[0] is not before[0] or now[1] is not before[1]:
+        return False
+    try:
+        return now[2:] == before[2:]
+    except (TypeError, ValueError):  # a gap has become a value, and `pd.NA` has no truth
+        return False
 
 
 def _edited_positions(frame: pd.DataFrame, base: pd.DataFrame) -> list[int] | None:

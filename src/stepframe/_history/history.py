@@ -6,19 +6,22 @@ Rules:
 - A call leaves `open`, and its row says `interrupted`, before its tool starts. Whatever stops
   the process then, the history is true. A sub-agent's call stays open, since each of its own
   calls follows this rule.
+- Of `start` and `withdraw`, the first to reach a claim wins. So a tool either starts, or its call
+  is open again, on whichever threads the two happen.
 - Nobody keeps a row's position across a delta, since the user may edit the frame at any of them.
   `rows` and `open` take those edits in whenever they are read.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from stepframe._history.calls import ClosedCall, OpenCall
+from stepframe._history.calls import Claim, ClosedCall, OpenCall
 from stepframe._history.rows import MAY_HAVE_RUN, OPEN, Row, keep_handles_apart
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
@@ -27,6 +30,10 @@ from stepframe._types.usage import Usage
 
 if TYPE_CHECKING:
     from stepframe._history.dataframe import FrameView
+
+# An edit inside a cell shows only when the value is read again. These are the sizes, in bytes, of
+# the values that are read before each request, at each `agent.messages`, and once a turn.
+SMALL, MEDIUM, ANY_SIZE = 50_000, 1_000_000, sys.maxsize
 
 
 class History:
@@ -38,6 +45,7 @@ class History:
         self.ids: set[str] = set()  # every call id seen, so that none is used twice
         # The keys of calls that began here, so that loading an older file reruns nothing.
         self.started: set[str] = set() if started is None else started
+        self.claims: dict[str, Claim] = {}  # by key, while their group of calls runs
         self.ended: bool | None = None  # set where the last row alone would mislead
         self.notes: Json = {}  # what hooks keep with the conversation
         self.columns: dict[Any, str] = {}  # the user's own columns and their dtypes
@@ -60,11 +68,16 @@ class History:
         self._take_edits()
         return self._open
 
-    def checked(self) -> History:
-        """Itself, or a `HistoryError` if the user's frame has an edit that cannot be taken in."""
-        if self.view:
+    def checked(self, inside: int = 0) -> History:
+        """Itself, or a `HistoryError` if the user's frame has an edit that cannot be taken in.
+
+        It also looks for edits inside the values that are no larger than `inside`.
+        """
+        if view := self.view:
             with self.lock:
-                self.view.read_back()
+                view.read_back()
+                if inside:
+                    view.find_edits_inside_cells(inside)
         return self
 
     def _take_edits(self) -> None:
@@ -114,38 +127,44 @@ class History:
     # Writing
 
     def append(self, *rows: Row, calls: dict[str, OpenCall] | None = None) -> None:
-        with self._editing():
+        with self.lock:
+            self._take_edits()
             self._touch(len(self._rows))
-            self._rows.extend(rows)
+            # With no call between these lines, Ctrl-C cannot part a row from its open call.
+            self._rows += rows
+            self._open |= calls or {}
+            self.ended = None
             if any(row.role == "user" and row.is_mutable for row in rows):
                 keep_handles_apart(self._rows, self.limit)
-            self._open.update(calls or {})
-            self.ended = None
+            self._show()
 
     def insert(self, row: Row, before: Row) -> None:
-        with self._editing():
+        with self.lock:
             if (at := self._locate(before)) is not None:
-                self._rows.insert(at, row)
                 self._touch(at)
+                self._rows.insert(at, row)
+                self._show()
 
     def update(self, row: Row, **cells: Any) -> Row:
         """Change these cells of the row as it now stands, unless the user has dropped it."""
-        with self._editing():
+        with self.lock:
             if (at := self._locate(row)) is None:
                 return replace(row, **cells)
-            self.put(at, replace(self._rows[at], **cells))
-            return self._rows[at]
+            self.put(at, new := replace(self._rows[at], **cells))
+            self._show()
+            return new
 
     def swap(self, old: Row, new: Row) -> None:
         """Put `new` in the place of `old`, unless the user has dropped that row."""
-        with self._editing():
+        with self.lock:
             if (at := self._locate(old)) is not None:
                 new.extra = self._rows[at].extra
                 self.put(at, new)
+                self._show()
 
     def put(self, position: int, row: Row) -> None:
-        self._rows[position] = row
         self._touch(position)
+        self._rows[position] = row
 
     def mark(self, call_id: str, status: Status, response: Any = None, **cells: Any) -> Row:
         """Give an open call a new status. Any that is not in `OPEN` closes it."""
@@ -160,14 +179,30 @@ class History:
                 self._open.pop(call_id, None)
             return row
 
-    def reopen(self, calls: list[tuple[Row, OpenCall]]) -> None:
-        """Undo the marking of calls that then did not start."""
+    def start(self, claim: Claim) -> bool:
+        """Whether the call's tool may start. This is true at most once."""
         with self.lock:
-            for row, _ in calls:
-                self.swap(row, row)
-                self.unreported.pop(row.call_id, None)
-            reopened = {row.call_id: call for row, call in calls if self.row(row.call_id)}
-            self._open = reopened | self._open
+            key = claim.call.key
+            if self.claims.get(key) is not claim or key in self.started:
+                return False
+            self.started.add(key)
+            return True
+
+    def withdraw(self, claims: Iterable[Claim]) -> None:
+        """Be done with these claims. A call that has not started is open again, as it was."""
+        with self.lock:
+            for claim in list(claims):
+                row, call = claim.row, claim.call
+                if self.claims.get(call.key) is not claim:
+                    continue
+                if call.key not in self.started and self.row(row.call_id):
+                    call.sub_agent = None
+                    self.swap(row, row)
+                    self.unreported.pop(row.call_id, None)
+                    calls = self._open | {row.call_id: call}
+                    in_order = sorted(calls, key=lambda call_id: self.find(call_id) or 0)
+                    self._open = {call_id: calls[call_id] for call_id in in_order}
+                del self.claims[call.key]
 
     def cancel(self, call_id: str, why: str) -> None:
         """Close a call with no result. What its sub-agent has done is never hidden."""
@@ -217,8 +252,8 @@ class History:
         self._open = dict(reversed(still_open.items()))
         self.ids.update(row.call_id for row in rows)
         keep_handles_apart(rows, self.limit)
-        self._rows, self.edited = rows, True
         self._touch(0)
+        self._rows, self.edited = rows, True
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back the message which is about to be added."""
@@ -228,15 +263,18 @@ class History:
         calls, unreported = dict(self._open), dict(self.unreported)
 
         def undo() -> None:
-            with self._editing():
+            with self.lock:
+                self._take_edits()
+                self._touch(start)
                 self._rows[start:], self.ended = tail, ended
                 self._open, self.unreported = calls, unreported
-                self._touch(start)
+                self._show()
 
         return undo
 
     def _locate(self, wanted: Row) -> int | None:
         """An edit of the frame makes a new row, which is known by its id or its place."""
+        self._take_edits()
         place = wanted.role, wanted.turn, wanted.step, wanted.call_id
         for at in range(len(self._rows) - 1, -1, -1):
             row = self._rows[at]
@@ -248,13 +286,9 @@ class History:
                 return at
         return None
 
-    @contextmanager
-    def _editing(self) -> Iterator[None]:
-        with self.lock:
-            self._take_edits()
-            yield
-            if self.view:
-                self.view.refresh()
+    def _show(self) -> None:
+        if self.view:
+            self.view.refresh()
 
     def _touch(self, position: int) -> None:
         self.unseen = min(self.unseen, position)

@@ -27,6 +27,8 @@ class ToolRun:
     timeout: float | None = None
     is_generator: bool = False
     is_turn: bool = False  # the function gives a sub-agent's steps, which need a driver
+    may_start: Callable[[], bool] = lambda: True  # asked once, just before the tool's own code
+    wind_down: Callable[[], None] = lambda: None  # closes a sub-agent's steps, from outside
     context: Context = field(default_factory=copy_context)
     done: bool = False
     timed_out: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from stepframe._history.history import SMALL
 from stepframe._history.openai_messages import to_request_messages
 from stepframe._history.rows import Row
 from stepframe._loop.effects import Block, Steps
@@ -39,7 +40,7 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
         yield Block(settings.tables.read)
     turn.step += 1
     specs = current_specs(turn.tools)
-    unsent = history.checked().unsent()
+    unsent = history.checked(SMALL).unsent()
     for earlier_answer in unsent[1:]:  # the hook is about to be asked again
         history.update(earlier_answer, status="cancelled")
     rows = history.rows

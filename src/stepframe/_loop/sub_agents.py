@@ -101,8 +101,13 @@ def carry_on(
 
 def abandon(conversation: SubConversation) -> None:
     """Its thread may still be running. From now on that can change nothing, and start no tool."""
-    with conversation.history.lock:
-        conversation.history = fork(conversation.history)
+    history = conversation.history
+    with history.lock:
+        history.withdraw(history.claims.values())
+        for call in list(history.open.values()):
+            if call.sub_agent:
+                abandon(call.sub_agent)
+        conversation.history = fork(history)
 
 
 def can_be_cured(error: BaseException) -> bool:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar, cast
+
+from stepframe._runtime.threads import start_thread
 
 T = TypeVar("T")
 _local = threading.local()
@@ -27,11 +30,10 @@ class BackgroundLoop:
 
         with self._lock:
             if self._loop is None:
-                loop = self._loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=_serve, args=[loop], name="stepframe-loop", daemon=True
-                ).start()
+                loop = asyncio.new_event_loop()
                 weakref.finalize(self, _stop, loop, self.pid).atexit = False
+                start_thread("stepframe-loop", _serve, loop)
+                self._loop = loop
         return self._loop
 
 
@@ -43,18 +45,46 @@ def background_loop() -> BackgroundLoop:
     return side
 
 
+class LoopTask:
+    """A task that any thread can start and cancel.
+
+    `run_coroutine_threadsafe` would do, but a Ctrl-C inside its future can leave a lock held, and
+    the event loop then waits for that lock for ever.
+    """
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = loop
+        self._task: Any = None
+
+    def start(self, work: Callable[[], Any], when_done: Callable[[Any], Any]) -> None:
+        def create() -> None:
+            self._task = self._loop.create_task(work())
+            self._task.add_done_callback(when_done)
+
+        self._loop.call_soon_threadsafe(create)
+
+    def cancel(self) -> None:
+        self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+
 def wait_for(awaitable: Awaitable[T]) -> T:
     """Await something from sync code. Ctrl-C cancels it."""
-    import asyncio
 
     async def wait() -> T:
         return await awaitable
 
-    future = asyncio.run_coroutine_threadsafe(wait(), background_loop().get())
+    task, finished = LoopTask(background_loop().get()), SimpleQueue[Any]()
     try:
-        return future.result()
-    finally:
-        future.cancel()
+        task.start(wait, finished.put)
+        done = finished.get()
+    except BaseException:
+        task.cancel()
+        raise
+    if done.cancelled():
+        from concurrent.futures import CancelledError
+
+        raise CancelledError  # an ordinary exception, since the caller was not cancelled
+    return cast(T, done.result())
 
 
 def _serve(loop: Any) -> None:

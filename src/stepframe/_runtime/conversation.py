@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from stepframe._history.history import History
+from stepframe._history.history import ANY_SIZE, MEDIUM, SMALL, History
 from stepframe._loop.effects import Block, Steps
 from stepframe._loop.state import State
 from stepframe._loop.turn import Settings, Turn
 from stepframe._runtime.drivers import BUSY, Driver
+from stepframe._runtime.hold import Hold
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
 from stepframe._types.logs import log
@@ -36,7 +37,13 @@ class Conversation:
 
     @property
     def history(self) -> History:
-        return self.state.history.checked()
+        """With the user's edits. Those inside large values wait until the turn is over."""
+        return self.state.history.checked(SMALL if self._in_turn else ANY_SIZE)
+
+    @property
+    def _in_turn(self) -> bool:
+        driver = self._driver
+        return driver is not None and driver.begun and not driver.closed
 
     def keep_in(self, session: Session) -> None:
         self.session = session
@@ -46,68 +53,75 @@ class Conversation:
         """`plan` checks the turn against the state, once no other turn can change that."""
         with self._lock:
             self._pid = os.getpid()
+            if self._driver:
+                self._driver.interrupt()
             # The new turn inherits the last one's hold, as the store would block an event loop.
-            self._close_turn(release=False)
+            hold = Hold(self.session) if self.session else None
             try:
                 turn, steps = plan()
+                if self.session and hold:
+                    turn.store, turn.session = self.session.write, self.session.store.session
+                    steps = self._holding(hold, steps)
+                started = self._driver = driver(steps, hold)
             except BaseException:
-                if self.session:
-                    self.session.release()
+                if hold:
+                    hold.release(quietly=True)
                 raise
-            if session := self.session:
-                turn.store, turn.session = session.write, session.store.session
-                started = driver(self._holding(session, steps), session.release)
-            else:
-                started = driver(steps)
-            self._driver = started
             return started
 
-    def _holding(self, session: Session, steps: Steps[list[Json]]) -> Steps[list[Json]]:
+    def _holding(self, hold: Hold, steps: Steps[list[Json]]) -> Steps[list[Json]]:
         """A method, so that the turn keeps the conversation alive if the agent is dropped."""
-        yield Block(session.store.hold)
+        yield Block(hold.take)
         return (yield from steps)
 
-    @contextmanager
-    def editing(self, close_turn: bool = False, inside_turn: bool = False) -> Iterator[None]:
-        """A change from outside the loop. With a store, it is stored before this returns.
+    def edit(self, change: Callable[[], object], inside_turn: bool = False) -> None:
+        """Make a change from outside the loop. With a store, it is stored before this returns.
 
-        `inside_turn` allows it from a tool or a hook.
+        `inside_turn` allows it from a tool or a hook. This is no context manager, since Ctrl-C
+        could leave one suspended with its lock held.
         """
         with self._lock:
-            if close_turn:
-                self._close_turn()
-            driver, session = self._driver, self.session
-            in_turn = driver is not None and driver.begun and not driver.closed
-            if in_turn and driver and driver.lock.locked():
-                if not inside_turn:
-                    raise HistoryError(BUSY)
-                yield  # the turn stores it
-                return
-            if session and not in_turn:
-                session.store.hold()
-            try:
-                yield
-            finally:
-                if session:
-                    session.write() if in_turn else session.release()
+            is_working = self._driver is not None and self._driver.is_working
+            if is_working and not inside_turn:
+                raise HistoryError(BUSY)
+            if is_working or not self.session:
+                change()  # a working turn stores it
+            elif self._in_turn:
+                try:
+                    change()
+                finally:
+                    self.session.write()
+            else:
+                hold = Hold(self.session)
+                try:
+                    hold.take()
+                    change()
+                    hold.release()
+                except BaseException:
+                    hold.release(quietly=True)
+                    raise
 
     def store_edits(self) -> None:
         self._pid = os.getpid()
-        is_idle = self._driver is None or self._driver.closed
-        if self.session and self.state.history.edited and is_idle:
-            with self.editing():
-                pass
+        if self.session and (self._driver is None or self._driver.closed):
+            with suppress(HistoryError):  # the user needs the frame to correct it
+                self.state.history.checked(MEDIUM)
+            if self.state.history.edited:
+                self.edit(lambda: None)
 
     def close(self) -> None:
-        self._close_turn()
+        self.close_turn()
         if self.session and self.history.edited:
             self.store_edits()
 
-    def _close_turn(self, release: bool = True) -> None:
+    def close_turn(self) -> None:
         """Close a turn that waits for its consumer. One that is working is an error."""
-        if self._driver:
-            self._driver.interrupt(release)
-            self._driver = None
+        with self._lock:
+            if self._driver:
+                self._driver.interrupt()
+                self._driver = None
+            if self.session:
+                Hold(self.session).release()
 
     def __del__(self) -> None:
         """An edit in place gives no signal, so the last one is stored when the agent goes."""

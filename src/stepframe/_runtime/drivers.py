@@ -1,7 +1,10 @@
 """The two drivers that perform the loop's effects: one blocks, and one awaits.
 
-A consumer who breaks out runs no `finally` of ours for as long as the iterator is referenced.
-So a `Driver` can be closed from outside, which the next turn does.
+Rules:
+- A consumer who breaks out runs no `finally` of ours for as long as the iterator is referenced.
+  So a `Driver` can be closed from outside, which the next turn does.
+- Whether a turn is working is asked of its generator, so no Ctrl-C can leave the answer wrong.
+- Closing can be repeated, and is repeated if Ctrl-C cuts it short.
 """
 
 from __future__ import annotations
@@ -9,8 +12,9 @@ from __future__ import annotations
 import queue
 import threading
 import time
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, ClassVar, NoReturn, cast
 
@@ -27,20 +31,24 @@ from stepframe._loop.effects import (
     WaitForTool,
 )
 from stepframe._runtime.background_loop import background_loop, wait_for
+from stepframe._runtime.hold import Hold
 from stepframe._runtime.streams import async_stream, blocking_stream
+from stepframe._runtime.threads import in_thread
 from stepframe._runtime.tool_runner import Event, ToolRunner
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
+from stepframe._types.logs import log
 
 BUSY = (
     "This agent is inside a request, a tool or a hook of another turn. Wait for that turn, or use "
     "one agent for each conversation."
 )
 CLOSED = "This turn was closed, by a newer turn or by close(). Call chat() to carry on."
+GRACE = 1.0  # seconds that a cancelled turn waits for the store, which then goes on without it
 
 
 class Driver:
-    """One turn in progress. Its lock is held whenever it is not waiting for the consumer."""
+    """One turn in progress."""
 
     HANDLERS: ClassVar[dict[type, Callable[[Any, Any], Any]]]
 
@@ -56,79 +64,104 @@ class Driver:
             WaitForTool: cls.wait,
         }
 
-    def __init__(self, steps: Steps[list[Json]], release: Callable[[], None] | None = None) -> None:
-        self.steps, self.release = steps, release
-        self.lock = threading.Lock()
-        self.begun = self.closed = False
+    def __init__(self, steps: Steps[list[Json]], hold: Hold | None = None) -> None:
+        self.steps, self.hold = steps, hold
+        self.begun = self.closed = self._is_shut = False
         self.stream: Any = None
         self.runner: ToolRunner | None = None
+        self._lock = threading.RLock()  # keeps the consumer out while the turn is being closed
+        self._deltas: Callable[[], Any] = lambda: None  # weak, so that dropping them closes them
 
-    def interrupt(self, release: bool = True) -> None:
-        """Close a turn that waits for its consumer."""
-        if not self.lock.acquire(blocking=False):
-            raise HistoryError(BUSY)
-        try:
-            self.release = self.release if release else None
-            self._close()
-        finally:
-            self.lock.release()
+    @property
+    def is_working(self) -> bool:
+        """False while it waits for the consumer, and once it is over."""
+        deltas = self._deltas()
+        is_running = getattr(deltas, "gi_running", False) or getattr(deltas, "ag_running", False)
+        return bool(is_running) and not self._is_shut
 
-    def _close(self) -> None:
-        self._shut()
-        self._release()
+    def interrupt(self) -> None:
+        """Close a turn that waits for its consumer. Its hold is left to the caller."""
+        if not self.is_working:  # asked first, since a hook may be running under the lock
+            with self._lock:
+                if not self.is_working:
+                    return self._shut()
+        raise HistoryError(BUSY)
+
+    def wind_down(self) -> None:
+        """Have the loop record how far it got. A sub-agent's caller does this from its thread."""
+        with self._lock:
+            self.closed = True
+            if self.hold:
+                self.hold.is_over = True
+            if self.runner:
+                self.runner.stop()
+                self.runner = None
+            if not getattr(self.steps, "gi_running", False):
+                with suppress(ValueError):  # its own thread has just resumed it
+                    self.steps.close()
 
     def _shut(self) -> None:
-        self.closed = True
-        if self.runner:
-            self.runner.stop()
-        stream, self.stream = self.stream, None  # asyncio closes an async one once it is dropped
-        try:
-            if hasattr(stream, "close"):
-                stream.close()
-        finally:
-            self.steps.close()
+        with self._lock:
+            try:
+                self.wind_down()
+            finally:
+                if hasattr(self.stream, "close"):
+                    self.stream.close()
+                self.stream = None  # asyncio closes an async one once it is dropped
+                self._is_shut = True
 
-    def _release(self) -> None:
-        release, self.release = self.release, None
-        if release:
-            release()
+    def _check_open(self) -> None:
+        with self._lock:
+            if self.closed:
+                raise HistoryError(CLOSED)
+
+    def _open_runner(self) -> ToolRunner:
+        if (runner := self.runner) is None or self.closed:
+            raise HistoryError(CLOSED)
+        return runner
 
 
 class SyncDriver(Driver):
     inline: Any = None
 
     def deltas(self) -> Generator[Any, None, None]:
-        steps, lock, value, held = self.steps, self.lock, None, False
-        handlers = self.HANDLERS
+        deltas = self._drive()
+        self._deltas = weakref.ref(deltas)
+        return deltas
+
+    def _drive(self) -> Generator[Any, None, None]:
+        steps, handlers, check_open = self.steps, self.HANDLERS, self._check_open
         try:
-            self.begun = held = lock.acquire()
-            if self.closed:
-                raise HistoryError(CLOSED)
-            item = next(steps)
-            while True:
-                if perform := handlers.get(type(item)):
-                    try:
-                        value = perform(self, item)
-                    except Exception as error:
-                        item = steps.throw(error)
-                        continue
-                else:
-                    value, held = None, False
-                    lock.release()
-                    yield item
-                    held = lock.acquire()
-                    if self.closed:
-                        raise HistoryError(CLOSED)
-                item = steps.send(value)
-        except StopIteration as end:
-            last = end.value
-        finally:
-            if held or lock.acquire(blocking=False):  # otherwise a newer turn is closing this one
-                try:
-                    self._close()
-                finally:
-                    lock.release()
-        yield from last
+            try:
+                self.begun = True
+                check_open()
+                item = next(steps)
+                while True:
+                    if perform := handlers.get(type(item)):
+                        try:
+                            value = perform(self, item)
+                        except Exception as error:
+                            item = steps.throw(error)
+                            continue
+                    else:
+                        value = yield item
+                        check_open()
+                    item = steps.send(value)
+            except StopIteration as end:
+                last = end.value
+            except (Exception, GeneratorExit):
+                self._close()
+                raise
+            self._close()
+        except BaseException:
+            self._close(is_stopped=True)
+            raise
+        yield from last or ()
+
+    def _close(self, is_stopped: bool = False) -> None:
+        self._shut()
+        if self.hold and not self.hold.is_released:
+            self.hold.release(quietly=is_stopped)
 
     def open_stream(self, effect: OpenStream) -> None:
         self.stream = blocking_stream(effect.model, effect.request)
@@ -150,82 +183,93 @@ class SyncDriver(Driver):
         return wait_for(effect.awaitable)
 
     def start(self, effect: StartTools) -> None:
-        self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self.runner = ToolRunner(self.events.put, background_loop().get)
+        self.events = queue.SimpleQueue[Event | None]()
+        runner = self.runner = ToolRunner(self.events.put, background_loop().get)
         for run in effect.runs:
             if run.is_turn:
-                run.function = partial(self._sub_agent, run.function())
-            work = self.runner.start(run, inline=len(effect.runs) == 1 and not run.timeout)
+                inner = SyncDriver(run.function())
+                run.function, run.wind_down = inner._as_tool, inner.wind_down
+            work = runner.start(run, inline=len(effect.runs) == 1 and not run.timeout)
             self.inline = work and (run, work)
 
-    @staticmethod
-    def _sub_agent(steps: Steps[list[Json]]) -> Generator[Json, None, Json]:
-        with closing(SyncDriver(steps).deltas()) as deltas:
+    def _as_tool(self) -> Generator[Json, None, Json]:
+        with closing(self.deltas()) as deltas:
             for delta in deltas:
                 yield (last := delta)
         return cast(Json, last)
 
     def wait(self, effect: WaitForTool) -> Event:
-        assert self.runner is not None
         if self.inline:
             run, work = self.inline
             if (progress := run.context.run(next, work, FINISHED)) is not FINISHED:
                 return run, progress
             self.inline = None
-        self.runner.resume()
+        self._open_runner().resume()
         while True:
+            runner = self._open_runner()
             try:
-                event = self.runner.accept(self.events.get(timeout=self.runner.patience()))
+                event = runner.accept(self.events.get(timeout=runner.patience()))
             except queue.Empty:
-                event = self.runner.accept(None)
+                event = runner.overdue()
             if event:
                 return event
 
     def _shut(self) -> None:
-        self.inline = None  # closes a generator tool
-        super()._shut()
+        with self._lock:
+            if self.inline:
+                try:
+                    self.inline[1].close()
+                except Exception:
+                    log().exception("A generator tool failed while it was being closed")
+                self.inline = None
+            super()._shut()
 
 
 class AsyncDriver(Driver):
-    async def deltas(self) -> AsyncGenerator[Any, None]:
-        steps, lock, value, held = self.steps, self.lock, None, False
-        handlers = self.HANDLERS
+    def deltas(self) -> AsyncGenerator[Any, None]:
+        deltas = self._drive()
+        self._deltas = weakref.ref(deltas)
+        return deltas
+
+    async def _drive(self) -> AsyncGenerator[Any, None]:
+        """`SyncDriver._drive` with `await`. A shared one would add a generator to every chunk."""
+        steps, handlers, check_open = self.steps, self.HANDLERS, self._check_open
         try:
-            self.begun = held = lock.acquire()
-            if self.closed:
-                raise HistoryError(CLOSED)
-            item = next(steps)
-            while True:
-                if perform := handlers.get(type(item)):
-                    try:
-                        value = await perform(self, item)
-                    except Exception as error:
-                        item = steps.throw(error)
-                        continue
-                else:
-                    value, held = None, False
-                    lock.release()
-                    yield item
-                    held = lock.acquire()
-                    if self.closed:
-                        raise HistoryError(CLOSED)
-                item = steps.send(value)
-        except StopIteration as end:
-            last = end.value
-        finally:
-            if held or lock.acquire(blocking=False):
-                await self._aclose()
-        for delta in last:
+            try:
+                self.begun = True
+                check_open()
+                item = next(steps)
+                while True:
+                    if perform := handlers.get(type(item)):
+                        try:
+                            value = await perform(self, item)
+                        except Exception as error:
+                            item = steps.throw(error)
+                            continue
+                    else:
+                        value = yield item
+                        check_open()
+                    item = steps.send(value)
+            except StopIteration as end:
+                last = end.value
+            except (Exception, GeneratorExit):
+                await self._close()
+                raise
+            await self._close()
+        except BaseException:
+            await self._close(is_stopped=True)
+            raise
+        for delta in last or ():
             yield delta
 
-    async def _aclose(self) -> None:
+    async def _close(self, is_stopped: bool = False) -> None:
         stream = self.stream
+        self._shut()
         try:
-            self._shut()
-            if self.release:
-                await self.block(Block(self._release))
+            if self.hold and not self.hold.is_released:
+                release = partial(self.hold.release, quietly=is_stopped)
+                await in_thread(release, GRACE if is_stopped else None)
         finally:
-            self.lock.release()
             if hasattr(stream, "aclose"):
                 await stream.aclose()
 
@@ -245,15 +289,7 @@ class AsyncDriver(Driver):
         await asyncio.sleep(effect.seconds)
 
     async def block(self, effect: Block) -> Any:
-        import asyncio
-
-        work = asyncio.get_running_loop().run_in_executor(None, effect.function)
-        try:
-            return await asyncio.shield(work)
-        except asyncio.CancelledError:
-            await asyncio.wait([work])  # it shares the history with the clean-up that follows
-            work.exception()
-            raise
+        return await in_thread(effect.function)
 
     async def resolve(self, effect: Await) -> Any:
         return await effect.awaitable
@@ -263,27 +299,33 @@ class AsyncDriver(Driver):
 
         loop = asyncio.get_running_loop()
         events = self.events = asyncio.Queue[Event | None]()
-        self.runner = ToolRunner(
+        runner = self.runner = ToolRunner(
             lambda event: loop.call_soon_threadsafe(events.put_nowait, event), lambda: loop
         )
         for run in effect.runs:
             if run.is_turn:
-                run.function = AsyncDriver(run.function()).deltas
-            self.runner.start(run)
+                inner = AsyncDriver(run.function())
+                run.function, run.wind_down = inner._drive, inner.wind_down
+            runner.start(run)
 
     async def wait(self, effect: WaitForTool) -> Event:
         import asyncio
 
-        assert self.runner is not None
-        self.runner.resume()
+        loop, events = asyncio.get_running_loop(), self.events
+        self._open_runner().resume()
         while True:
-            patience = self.runner.patience() if self.events.empty() else None
-            try:
-                event = self.runner.accept(await asyncio.wait_for(self.events.get(), patience))
-            except asyncio.TimeoutError:
-                event = self.runner.accept(None)
-            if event:
+            runner = self._open_runner()
+            if events.empty() and (event := runner.overdue()):
                 return event
+            # Before Python 3.12, `wait_for` can swallow a cancellation.
+            patience = runner.patience()
+            alarm = None if patience is None else loop.call_later(patience, events.put_nowait, None)
+            try:
+                if event := runner.accept(await events.get()):
+                    return event
+            finally:
+                if alarm:
+                    alarm.cancel()
 
 
 async def perform(steps: Steps[Any]) -> Any:
@@ -319,5 +361,5 @@ class AsyncDeltas(AsyncGenerator[Any, None]):
 
     def __del__(self) -> None:
         # `anext(agent.achat())` drops this object before the turn has begun.
-        if self._run.begun and not self._run.lock.locked():
+        if self._run.begun and not self._run.is_working:
             self._run._shut()

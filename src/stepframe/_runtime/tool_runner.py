@@ -6,16 +6,17 @@ A generator tool waits at each `yield` until the consumer asks for more, whereve
 from __future__ import annotations
 
 import inspect
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from stepframe._content.iterators import MAX_ITEMS, capped, drained, reports_progress, run_generator
 from stepframe._loop.effects import FINISHED, ToolRun
+from stepframe._runtime.background_loop import LoopTask
 from stepframe._runtime.threads import run_in_thread
 
 Event = tuple[ToolRun, Any]
@@ -31,18 +32,20 @@ class Returned:
 class ToolRunner:
     """The runs of one group of calls. `post` must be safe to call from any thread."""
 
-    def __init__(self, post: Callable[[Event], Any], event_loop: Callable[[], Any]) -> None:
+    def __init__(self, post: Callable[[Event | None], Any], event_loop: Callable[[], Any]) -> None:
         self._post, self._event_loop = post, event_loop
         self._deadlines: dict[ToolRun, float] = {}  # of the runs that are still wanted
         self._resume: dict[ToolRun, Callable[[], Any]] = {}
         self._cancel: dict[ToolRun, Callable[[], Any]] = {}
         self._paused: tuple[ToolRun, float] | None = None
 
-    def start(self, run: ToolRun, inline: bool = False) -> Iterator[Any] | None:
+    def start(self, run: ToolRun, inline: bool = False) -> Generator[Any, None, None] | None:
         """Start a run. If it is `inline`, the caller runs it by iterating over its progress."""
         self._deadlines[run] = time.monotonic() + (run.timeout or float("inf"))
-        work = self._work(run)
-        if inspect.iscoroutinefunction(run.function) or inspect.isasyncgenfunction(run.function):
+        function = run.function
+        is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        work = self._work(run, is_async)
+        if is_async:
             run.context.run(next, work, None)
         elif inline:
             return work
@@ -62,13 +65,19 @@ class ToolRunner:
         deadline = min(self._deadlines.values())
         return None if deadline == float("inf") else max(deadline - time.monotonic(), 0)
 
+    def overdue(self) -> Event | None:
+        """End a run whose time is up, if there is one."""
+        if self.patience() != 0:
+            return None
+        run = min(self._deadlines, key=self._deadlines.__getitem__)
+        run.timed_out = not run.done
+        self._abandon(run)
+        return run, FINISHED
+
     def accept(self, event: Event | None) -> Event | None:
-        """The event, unless it is stale. `None` comes in when `patience` has run out."""
+        """The event, unless it is stale. `None` only wakes whoever waits."""
         if event is None:
-            run = min(self._deadlines, key=self._deadlines.__getitem__)
-            run.timed_out = not run.done
-            self._abandon(run)
-            return run, FINISHED
+            return None
         run, progress = event
         if run not in self._deadlines:
             return None
@@ -83,14 +92,20 @@ class ToolRunner:
     def stop(self) -> None:
         for run in list(self._deadlines):
             self._abandon(run)
+        with suppress(RuntimeError):  # its event loop has closed
+            self._post(None)
 
     def _abandon(self, run: ToolRun) -> None:
-        del self._deadlines[run]
+        self._deadlines.pop(run, None)
+        run.wind_down()
         with suppress(RuntimeError):  # its event loop has closed
             if stop := self._cancel.get(run) or self._resume.get(run):
                 stop()
 
-    def _work(self, run: ToolRun) -> Iterator[Any]:
+    def _work(self, run: ToolRun, is_async: bool) -> Generator[Any, None, None]:
+        """Calling an async function runs none of its code, so that one starts on the loop."""
+        if not (is_async or run.may_start()):
+            return self._finish(run, None)
         try:
             output = run.function()
             if reports_progress(output) or (run.is_generator and inspect.isgenerator(output)):
@@ -99,31 +114,31 @@ class ToolRunner:
         except Exception as error:
             return self._finish(run, None, error)
         if inspect.isawaitable(output) or isinstance(output, AsyncIterator):
-            import asyncio
-
-            task = asyncio.run_coroutine_threadsafe(self._on_loop(run, output), self._event_loop())
+            task = LoopTask(self._event_loop())
             self._cancel[run] = task.cancel
-            if inspect.iscoroutine(output):  # no "never awaited" warning if it is cancelled first
-                task.add_done_callback(lambda _: _close_unstarted(output))
+            work = partial(self._on_loop, run, output, has_started=not is_async)
+            task.start(work, lambda _: _close_unstarted(output))
         else:
             self._finish(run, output)
 
     def _in_thread(self, run: ToolRun, work: Any) -> None:
-        gate = threading.Semaphore(0)
-        self._resume[run] = gate.release
+        gate = SimpleQueue[None]()  # Ctrl-C could leave a semaphore's lock held
+        self._resume[run] = partial(gate.put, None)
         try:
             for progress in work:
                 if run in self._deadlines:
                     self._send(run, progress)
-                    gate.acquire()
+                    gate.get()
                 if run not in self._deadlines:
                     work.close()
         except BaseException as error:
             self._finish(run, None, error)
 
-    async def _on_loop(self, run: ToolRun, work: Any) -> None:
+    async def _on_loop(self, run: ToolRun, work: Any, has_started: bool) -> None:
         import asyncio
 
+        if not (has_started or run.may_start()):
+            return self._finish(run, None)
         try:
             output = None
             if not inspect.isasyncgen(work) or work.ag_code.co_name == "<genexpr>":
@@ -171,7 +186,7 @@ async def _values_of(output: Any) -> Any:
     return capped(items)
 
 
-def _close_unstarted(coroutine: Any) -> None:
-    if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
-        with suppress(ValueError):  # it began after all, and is being cancelled
-            coroutine.close()
+def _close_unstarted(work: Any) -> None:
+    """Python warns of a coroutine that was never awaited, unless it is closed."""
+    if inspect.iscoroutine(work) and inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+        work.close()

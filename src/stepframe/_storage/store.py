@@ -4,8 +4,8 @@ Rules:
 - Each write gives the session a new random revision, and succeeds only from the revision that
   this store last saw. So two workers never interleave, even if a hold lapses.
 - A hold is a lease on the database's clock. One thread for each database renews all of ours.
-- A write that raised may still have been committed. Its revision counts as ours, and its claims,
-  whose tools never started, are given back by the next write.
+- A write that raised may still have been committed, so its revision and its claims count as ours.
+- Holding, writing and releasing can each be interrupted anywhere, and then repeated.
 """
 
 from __future__ import annotations
@@ -13,12 +13,16 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
 
 import orjson
 
 from stepframe._history.rows import Row
+from stepframe._runtime.threads import start_thread
 from stepframe._storage.codec import decode_line, decode_row, encode_row, encode_value
 from stepframe._storage.database import Database, Sql, database_at
 from stepframe._types.errors import HistoryError
@@ -27,16 +31,24 @@ from stepframe._types.logs import log
 
 LEASE = 12.0  # seconds; renewed four times as often
 _UNWRITTEN = ""  # the revision of a session that has only been held
+# Deleting a session clears `session`, so nothing can be put beside its claims afterwards.
+_OUR_CLAIM = "claim = ? AND revision = ? AND session = ?"
+
+
+class Conflict(HistoryError):
+    """Another worker holds the session, or has changed it."""
 
 
 class Store:
     def __init__(self, db: str | os.PathLike[str], session: str) -> None:
         self.session = checked_name(session)
+        self.late_results: dict[str, str] = {}  # by claim; `hold` finds them, `write` clears them
         self._database = database_at(db)
         self._id = os.urandom(12).hex()
         self._lock = threading.RLock()
+        self._held_by: str | None = None
         self._revisions = {_UNWRITTEN}  # the last one seen, and those of writes in doubt
-        self._doubtful_claims: list[tuple[str, str]] = []
+        self._claims: dict[str, str] = {}  # those that we asked for, with the revision they bear
 
     @property
     def _holder(self) -> str:
@@ -44,7 +56,7 @@ class Store:
 
     @property
     def is_held(self) -> bool:
-        return self._holder in self._database.in_use
+        return self._held_by == self._holder
 
     def read(self) -> tuple[list[Row], Json] | None:
         with self._lock:
@@ -53,15 +65,21 @@ class Store:
         return found[1:] if found else None
 
     def hold(self) -> None:
+        def work(sql: Sql) -> dict[str, str]:
+            self._fence(sql)
+            query = (
+                "SELECT claim, late_result FROM stepframe_claims "
+                "WHERE session = ? AND length(late_result) > 0"
+            )
+            return dict(sql(query, self.session).fetchall())
+
         with self._lock:
-            if not self.is_held:
-                _start_renewing(self._database, self._holder, self.session)
-                self._stop = weakref.finalize(self, _stop_renewing, self._database, self._holder)
-                self._stop.atexit = False  # agents store their last edits at exit
+            self._held_by = self._holder
+            _start_renewing(self._database, self._holder, self)
             try:
-                self._database.run(self._fence)
-            except BaseException:
-                self._stop()
+                self.late_results = self._database.run(work)
+            except Exception:
+                self.let_lapse()
                 raise
 
     def release(self) -> None:
@@ -77,12 +95,29 @@ class Store:
                 except HistoryError as error:  # no reason to fail a turn that is stored whole
                     log().warning("The hold on %r is left to lapse. %s", self.session, error)
                 finally:
-                    self._stop()
+                    self.stop_renewing()
+                self._held_by = None
+
+    def stop_renewing(self) -> None:
+        _stop_renewing(self._database, self._holder)
+
+    def let_lapse(self) -> None:
+        """Give the hold up without asking the database."""
+        self.stop_renewing()
+        self._held_by = None
 
     def write(
-        self, changed: dict[int, Row], length: int, state: Json, claims: Sequence[str] = ()
+        self,
+        changed: dict[int, Row],
+        length: int,
+        state: Json,
+        claims: Sequence[str] = (),
+        unstarted: Collection[str] = (),
     ) -> set[str]:
-        """Store rows and state, and claim calls. Gives the claims that were taken before."""
+        """Store rows and state, and claim calls. Gives the claims that another worker has.
+
+        Any claims that we have on the `unstarted` calls are given back.
+        """
         name, revision = self.session, os.urandom(12).hex()
         lines = [(name, at, encode_row(row)) for at, row in changed.items()]
         text = orjson.dumps(encode_value(state)).decode()
@@ -95,20 +130,35 @@ class Store:
                 "ON CONFLICT (session, position) DO UPDATE SET line = excluded.line",
                 each=lines,
             )
-            for doubtful in self._doubtful_claims:
-                sql("DELETE FROM stepframe_claims WHERE claim = ? AND revision = ?", *doubtful)
-            insert = "INSERT INTO stepframe_claims VALUES (?, ?) ON CONFLICT DO NOTHING"
-            taken = {claim for claim in claims if not sql(insert, claim, revision).rowcount}
+            for claim in self.late_results:
+                sql("UPDATE stepframe_claims SET late_result = NULL WHERE claim = ?", claim)
+            for claim in (*claims, *unstarted):
+                if ours := self._claims.get(claim):
+                    sql(f"DELETE FROM stepframe_claims WHERE {_OUR_CLAIM}", claim, ours, name)
+            insert = "INSERT INTO stepframe_claims VALUES (?, ?, ?, NULL) ON CONFLICT DO NOTHING"
+            marked = [(claim, self._claims.setdefault(claim, revision)) for claim in claims]
+            taken = {claim for claim, ours in marked if not sql(insert, claim, ours, name).rowcount}
             self._revisions.add(revision)  # only the commit is left, and its answer may get lost
-            self._doubtful_claims += [(claim, revision) for claim in claims]
             return taken
 
         with self._lock:
             if not self.is_held:
                 raise HistoryError(f"The session {name!r} is not held, so it cannot be written.")
             taken = self._database.run(work)
-            self._revisions, self._doubtful_claims = {revision}, []
+            self._revisions, self.late_results = {revision}, {}
         return taken
+
+    def keep_late(self, results: dict[str, str]) -> None:
+        """Put results beside our claims. That needs no hold, and leaves the revision alone."""
+        update = f"UPDATE stepframe_claims SET late_result = ? WHERE {_OUR_CLAIM}"
+        ours = [claim for claim in results if claim in self._claims]
+        values = [(results[claim], claim, self._claims[claim], self.session) for claim in ours]
+        self._database.run(partial(_each, update, values))
+
+    def erase(self) -> None:
+        """Clear the database's log of what an edit removed, unless that would mean waiting."""
+        with suppress(HistoryError):  # the edit is stored, and the log goes at rest in any case
+            self._database.erase(wait=False)
 
     def _fence(self, sql: Sql, revision: str | None = None, state: str | None = None) -> None:
         """Take or renew the hold, if the session is free and is as we last saw it."""
@@ -130,25 +180,24 @@ class Store:
         ).fetchall()
         if found and found[0][0]:
             raise busy(name, "build the agent again")
-        raise HistoryError(
+        raise Conflict(
             f"The session {name!r} was {'changed' if found else 'deleted'} by another worker since "
             "this agent read it. Build the agent again to see it as it is now."
         )
 
 
 def busy(name: str, then: str) -> HistoryError:
-    return HistoryError(
-        f"The session {name!r} is busy: another worker is in a turn. Wait for it (a dead worker's "
-        f"hold lapses within 15 seconds), then {then}."
+    return Conflict(
+        f"The session {name!r} is busy, because another worker is in a turn. Wait for that turn, "
+        f"then {then}. If the worker has died, the session is free within 15 seconds."
     )
 
 
 def checked_name(name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"A session's name must be text, not {type(name).__name__}.")
-    if (
-        not 0 < len(name) <= 500 or "\0" in name or fix_surrogates(name) != name
-    ):  # PostgreSQL's limits
+    # These are PostgreSQL's limits.
+    if not 0 < len(name) <= 500 or "\0" in name or fix_surrogates(name) != name:
         raise ValueError("A session's name must be 1 to 500 Unicode characters, none of them NUL.")
     return str.__str__(name)
 
@@ -177,15 +226,14 @@ def read_sessions(database: Database, *only: str) -> dict[str, tuple[str, list[R
     return sessions
 
 
-def _start_renewing(database: Database, holder: str, name: str) -> None:
+def _start_renewing(database: Database, holder: str, store: Store) -> None:
     with database.lock:
-        database.in_use[holder] = name
-        if len(database.in_use) == 1:
-            database.rested = rested = threading.Event()
+        database.in_use[holder] = weakref.ref(store)
+        if database.renewer is None:
+            wake: SimpleQueue[None] = SimpleQueue()
             with suppress(RuntimeError):  # no thread starts while the interpreter exits
-                threading.Thread(
-                    None, _renew, "stepframe-holds", (database, rested), daemon=True
-                ).start()
+                start_thread("stepframe-holds", _renew, database, wake)
+                database.renewer = wake
 
 
 def _stop_renewing(database: Database, holder: str) -> None:
@@ -193,19 +241,30 @@ def _stop_renewing(database: Database, holder: str) -> None:
         database.in_use.pop(holder, None)
         if database.in_use:
             return
-        database.rested.set()
+        wake, database.renewer = database.renewer, None
+        if wake:
+            wake.put(None)
     database.rest()
 
 
-def _renew(database: Database, rested: threading.Event) -> None:
-    def work(sql: Sql) -> None:
-        sql(
-            "UPDATE stepframe_sessions SET held_until = {now} + ? WHERE holder = ? AND name = ?",
-            each=[(LEASE, *hold) for hold in database.in_use.copy().items()],
-        )
-
-    while not rested.wait(LEASE / 4):
+def _renew(database: Database, wake: SimpleQueue[None]) -> None:
+    update = "UPDATE stepframe_sessions SET held_until = {now} + ? WHERE holder = ? AND name = ?"
+    while True:
+        with suppress(Empty):
+            wake.get(timeout=LEASE / 4)
+        if database.renewer is not wake:
+            return
+        holds = []
+        for holder, store in database.in_use.copy().items():
+            if name := getattr(store(), "session", None):
+                holds.append((LEASE, holder, name))
+            else:  # it was dropped without being released
+                _stop_renewing(database, holder)
         try:
-            database.run(work)
+            database.run(partial(_each, update, holds))
         except HistoryError as error:  # the turn's next write reports it, if it lasts
             log().warning("A session's hold could not be renewed. %s", error)
+
+
+def _each(statement: str, values: list[Any], sql: Sql) -> None:
+    sql(statement, each=values)
