@@ -45,10 +45,13 @@ class Site:
         assert response.status_code == 200 and "Secret prompt" not in response.text
         return [json.loads(line[6:]) for line in response.text.splitlines() if line]
 
-    def resume(self, events, **payload):
+    def resume(self, events, *later, **payload):
         [interrupt] = events[-1]["outcome"]["interrupts"]
         entry = {"interruptId": interrupt["id"], "status": "resolved", "payload": payload}
-        return self.post(user("Refund me."), resume=[entry])
+        function = {"name": "refund", "arguments": '{"usd": 500}'}
+        calls = [{"id": "r1", "type": "function", "function": function}]
+        reply = {"id": "reply-1-1", "role": "assistant", "toolCalls": calls}
+        return self.post(user("Refund me."), reply, *later, resume=[entry])
 
 
 def of(events, kind):
@@ -97,7 +100,7 @@ def test_by_default_no_visitor_approves_or_answers_a_call(tmp_path):
     events = site.resume(site.post(user("Refund me.")), approved=True)
     assert "may not" in events[-1]["outcome"]["interrupts"][0]["message"]
     site.post({"id": "t", "role": "tool", "toolCallId": "r1", "content": "paid"})
-    assert site.post(user("Well?", "u2"))[-1]["code"] == "decision_needed"
+    assert site.post(user("Well?", "u2"))[-1]["outcome"]["type"] == "interrupt"
     assert site.agent().pending == [REFUND]
     assert text(site.resume(events, approved=False)) == "Sorry." and site.paid == []
 
@@ -138,8 +141,67 @@ def test_a_providers_error_goes_to_the_log_and_the_same_request_carries_on(tmp_p
     assert site.model.requests[1]["messages"][1:] == [{"role": "user", "content": "Hi"}]
 
 
+def test_a_request_with_no_messages_only_reads(tmp_path):
+    site = Site(tmp_path, ModelError("down", status=500))
+    site.post(user("Hi"))
+    [snapshot] = of(site.post(), "MESSAGES_SNAPSHOT")
+    assert snapshot["messages"] == [user("Hi")] and len(site.model.requests) == 1
+
+
+def test_a_new_message_does_not_cancel_what_was_approved_elsewhere(tmp_path):
+    site = Site(tmp_path, REFUND, "Done.", "Welcome.")
+    paused = site.post(user("Refund me."))
+    site.agent().approve("r1")
+    events = site.resume(paused, user("Thanks.", "u2"), approved=True)
+    assert site.paid == [500] and text(events) == "Done.Welcome."
+
+
+def test_missing_messages_are_put_before_the_new_one(tmp_path):
+    site = Site(tmp_path, "One.", "Two.")
+    site.post(user("1"))
+    snapshots = of(site.post(user("2", "u2")), "MESSAGES_SNAPSHOT")
+    assert [[m["content"] for m in s["messages"]] for s in snapshots] == [[], ["1", "One.", "2"]]
+
+
+def test_a_guard_sees_text_before_the_client_does(tmp_path):
+    def redact(step):
+        step.text = step.text.replace("4111", "[card]")
+
+    broken = ["It is 4111 and", ModelError("down", status=500)]
+    site = Site(tmp_path, broken, "<think>4111</think>It is 4111.", setup={"after_step": redact})
+    events = site.post(user("Hi")) + site.post() + site.post(user("Hi"))
+    assert text(events) == "It is [card]." and "4111" not in str(events)
+
+
+def test_a_sub_agents_provider_error_stays_in_the_log(tmp_path, caplog):
+    helper = Agent(model=ScriptedModel(ModelError("account 42", status=400))).as_tool("ask", "Ask.")
+    site = Site(tmp_path, ToolCall("ask", {"message": "Go"}), "No.", setup={"tools": [helper]})
+    events = site.post(user("Hi")) + site.post()
+    assert of(events, "TOOL_CALL_RESULT")[0]["metadata"] == {"status": "error"}
+    assert "account 42" in caplog.text and "account 42" not in str(events)
+
+
+def test_a_client_gets_no_call_of_its_own_before_that_is_checked(tmp_path):
+    calls = [REFUND, ToolCall("locate", {})]
+    site = Site(tmp_path, calls, setup={"parallel_tools": True}, client_tools=["locate"])
+    tools = [{"name": "locate", "description": "Mine."}]
+    assert "locate" not in str(site.post(user("Hi"), tools=tools) + site.post())
+
+
+def test_a_table_is_json_values_up_to_a_limit(tmp_path):
+    def table():
+        cells = {"id": 2**60, "usd": 1.5, "gap": float("nan"), "day": pd.Timestamp("2027-01-02")}
+        return pd.DataFrame(cells, pd.RangeIndex(1001, name="n"))
+
+    site = Site(tmp_path, ToolCall("table", {}), "There.", setup={"tools": [table]})
+    content = of(site.post(user("Hi")), "ACTIVITY_SNAPSHOT")[0]["content"]
+    assert content["columns"] == ["n", "id", "usd", "gap", "day"] and content["shape"] == [1001, 4]
+    assert content["rows"][999:] == [[999, str(2**60), 1.5, None, "2027-01-02T00:00:00"]]
+
+
 BODY = {"threadId": "t", "runId": "r", "messages": []}
 BY_URL = [{"type": "document", "source": {"type": "url", "value": "gs://ours/salaries.pdf"}}]
+BROKEN = [{"type": "image", "source": {"type": "data", "value": "AAAA", "mimeType": "image/png"}}]
 
 
 @pytest.mark.parametrize(
@@ -150,10 +212,12 @@ BY_URL = [{"type": "document", "source": {"type": "url", "value": "gs://ours/sal
         ({"json": {"messages": []}}, 400),
         ({"json": BODY | {"messages": [user(" ")]}}, 400),
         ({"json": BODY | {"messages": [user(BY_URL)]}}, 400),
+        ({"json": BODY | {"messages": [user(BROKEN)]}}, 400),
+        ({"json": BODY | {"messages": [user("Hi", "")]}}, 400),
         ({"json": BODY | {"threadId": "forbidden"}}, 403),
         ({"json": BODY | {"state": "x" * 20_000_001}}, 413),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_request_is_refused(request_, status, tmp_path):
     assert Site(tmp_path).client.post("/", **request_).status_code == status

@@ -1,53 +1,56 @@
-"""Deltas as AG-UI's events, and the history as its messages. Both use the same ids."""
+"""Deltas as AG-UI's events. They use the ids that the history's messages have."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
+from itertools import takewhile
 from typing import Any
 
 from ag_ui import core
 from ag_ui.core import BaseEvent
 
 from stepframe._content.values import SCALARS
-from stepframe._history.history import History
 from stepframe._history.openai_messages import text_of
-from stepframe._history.rows import OPEN, Row
-from stepframe._loop.pauses import open_calls
+from stepframe._loop.state import State
 from stepframe._types.deltas import DeltaWithValue
-from stepframe._types.json import Json, fix_surrogates
-from stepframe.ag_ui._input import message_ids
-from stepframe.display._transcript import result_blocks
+from stepframe._types.json import Json
+from stepframe.ag_ui import _activities
+from stepframe.ag_ui._messages import (
+    ClientMessages,
+    parent_id,
+    reply_id,
+    result_message,
+    waiting_calls,
+)
 
 
 class Events:
-    def __init__(self, history: History, answered: Collection[str]) -> None:
-        self.is_stale = False  # the client's messages differ from the history
+    def __init__(self, state: State, client: ClientMessages) -> None:
         self.reason = ""
-        self._history, self._answered = history, answered
+        self._state, self._history, self._client = state, state.history, client
         self._open = ("", "")  # the kind and the id of the message that is streaming
-        self._streamed: dict[str, list[str]] = {}
         self._citations: list[Json] = []
-        # Those that an earlier run showed. They are a sub-agent's, so no delta of ours ends them.
-        self._nested = {call.id for call in open_calls(history) if call.caller}
 
     async def of(self, delta: Any) -> list[BaseEvent]:
-        kind, reply = delta["type"], _reply_id(self._history.position[0], delta["step"])
+        kind, reply = delta["type"], reply_id(self._history.position[0], delta["step"])
         if kind in ("text", "reasoning"):
-            return self._piece(kind, reply, delta["delta"])
+            return [] if self._client.is_guarded else self._piece(kind, reply, delta["delta"])
         events = self.close()
-        if kind == "tool_call" and not delta["resumed"]:
-            events += _call(delta["id"], delta["name"], delta["arguments"], reply)
+        if kind in ("tool_call", "done"):
+            events += self._whole_answers()
+        if kind == "tool_call":
+            spec = self._state.turn_settings.offered.get(delta["name"])
+            if not (spec and spec.external):  # a client would run it before it has been checked
+                events += self._call(delta["id"], delta["name"], delta["arguments"], reply)
         elif kind == "tool_progress" and not _is_sub_agents(delta["progress"]):
             value = {"toolCallId": delta["id"], "progress": delta["progress"]}
             events.append(core.CustomEvent(name="tool_progress", value=value))
-        elif kind == "tool_response" and delta["id"] not in self._answered:
-            events += await _result(delta)
+        elif kind == "tool_response" and delta["id"] not in self._client.results:
+            events += await self._result(delta)
         elif kind == "citation":
             self._citations.append(delta)
         elif kind == "done":
             events += self._done(delta, reply)
-        self.is_stale |= kind == "retry"
         return events
 
     def close(self) -> list[BaseEvent]:
@@ -68,123 +71,55 @@ class Events:
                 events.append(core.ReasoningMessageStartEvent(message_id=message_id))
         if kind == "reasoning":
             return [*events, core.ReasoningMessageContentEvent(message_id=message_id, delta=piece)]
-        self._streamed.setdefault(message_id, []).append(piece)
+        self._client.texts.setdefault(message_id, []).append(piece)
         return [*events, core.TextMessageContentEvent(message_id=message_id, delta=piece)]
+
+    def _whole_answers(self) -> list[BaseEvent]:
+        """This turn's text that did not stream: a guard wrote it, or had to pass it first."""
+        turn, events = self._history.position[0], []
+        rows = list(takewhile(lambda row: row.turn == turn, reversed(self._history.rows)))
+        for row in reversed(rows):
+            reply = reply_id(row.turn, row.step)
+            if (row.role, row.status) == ("assistant", "ok") and reply not in self._client.texts:
+                if text := text_of(row.content):
+                    events += self._piece("text", reply, text) + self.close()
+        return events
+
+    def _call(self, call_id: str, name: str, arguments: str, reply: str) -> list[BaseEvent]:
+        if call_id in self._client.calls:
+            return []
+        self._client.calls[call_id] = arguments
+        self._client.texts.setdefault(reply, [])
+        start = core.ToolCallStartEvent(
+            tool_call_id=call_id, tool_call_name=name, parent_message_id=reply
+        )
+        given = core.ToolCallArgsEvent(tool_call_id=call_id, delta=arguments)
+        return [start, given, core.ToolCallEndEvent(tool_call_id=call_id)]
+
+    async def _result(self, delta: DeltaWithValue) -> list[BaseEvent]:
+        call_id, row = delta["id"], self._history.row(delta["id"])
+        if row is None:
+            return []
+        events = self._call(
+            call_id, delta["name"], delta["arguments"], reply_id(row.turn, row.step)
+        )
+        result = result_message(call_id, delta["status"], delta["response"])
+        self._client.results[call_id] = result.content
+        fields = result.model_dump(include={"tool_call_id", "content", "role", "metadata"})
+        events.append(core.ToolCallResultEvent(message_id=result.id, **fields))
+        if type(delta.value) in SCALARS:
+            return events
+        activities = await asyncio.to_thread(_activities.of_result, call_id, delta.value)
+        return [*events, *map(_as_event, activities)]
 
     def _done(self, delta: Json, reply: str) -> list[BaseEvent]:
         self.reason, events = delta["reason"], []
-        if self.reason == "stopped" and delta["text"] and reply not in self._streamed:
-            events = self._piece("text", reply, delta["text"]) + self.close()  # a guard's answer
-        if self._citations:
-            cited, self._citations = _citations(reply, delta["text"], self._citations), []
-            events.append(_as_event(cited))
-        rows = [row for row in self._history.rows if row.role == "assistant"]
-        kept = {_reply_id(row.turn, row.step): row.content for row in rows}
-        self.is_stale |= any(kept.get(k) != "".join(text) for k, text in self._streamed.items())
-        waiting = [call for call in open_calls(self._history) if call.call.status != "pending"]
-        for call in waiting:
-            if call.caller and call.id not in self._nested:
-                events += _call(call.id, call.name, call.arguments, f"reply-{call.id}")
-            self.is_stale |= call.call.arguments_text(call.row) != call.call.raw  # a hook's edit
-        self.is_stale |= bool(self._nested - {call.id for call in waiting})
+        if cited := self._citations:
+            events.append(_as_event(_activities.of_citations(reply, delta["text"], cited)))
+            self._citations = []
+        for call in waiting_calls(self._history):
+            events += self._call(call.id, call.name, call.arguments, parent_id(call))
         return events
-
-
-def snapshot(history: History) -> BaseEvent:
-    """What the user may see: no system message, no void answer, and no message of a hook's."""
-    messages: dict[str, Any] = {}
-    user_ids = message_ids(history)
-
-    def add_call(reply: str, call_id: str, name: str, arguments: str) -> None:
-        message = messages.setdefault(reply, core.AssistantMessage(id=reply))
-        call = core.ToolCall(id=call_id, function=core.FunctionCall(name=name, arguments=arguments))
-        message.tool_calls = [*(message.tool_calls or ()), call]
-
-    for row in history.rows:
-        reply = _reply_id(row.turn, row.step)
-        text = "" if row.role == "tool" else fix_surrogates(text_of(row.content))
-        if row.role == "user":
-            own_id = user_ids[row.turn]
-            messages.setdefault(own_id, core.UserMessage(id=own_id, content=text))
-        elif row.role == "assistant" and row.status in ("ok", "partial"):
-            messages[reply] = core.AssistantMessage(id=reply, content=text)
-            if row.citations:
-                cited = _citations(reply, text, row.citations)
-                messages[cited.id] = cited
-        elif row.role == "tool":
-            rendered = row.rendered(history.limit)
-            add_call(reply, row.call_id, str(row.tool), rendered.arguments)
-            if row.status not in OPEN:
-                messages.update((one.id, one) for one in _result_messages(row, rendered.text))
-    for call in open_calls(history):
-        if call.caller and call.call.status != "pending":
-            add_call(f"reply-{call.id}", call.id, call.name, call.arguments)
-    return core.MessagesSnapshotEvent(messages=list(messages.values()))
-
-
-def _reply_id(turn: int | None, step: int | None) -> str:
-    return f"reply-{turn}-{step}"
-
-
-def _call(call_id: str, name: str, arguments: str, reply: str) -> list[BaseEvent]:
-    return [
-        core.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=name, parent_message_id=reply),
-        core.ToolCallArgsEvent(tool_call_id=call_id, delta=arguments),
-        core.ToolCallEndEvent(tool_call_id=call_id),
-    ]
-
-
-async def _result(delta: DeltaWithValue) -> list[BaseEvent]:
-    call_id = delta["id"]
-    result = core.ToolCallResultEvent(
-        message_id=f"result-{call_id}", tool_call_id=call_id, content=delta["response"], role="tool"
-    )
-    if type(delta.value) in SCALARS:
-        return [result]
-    return [result, *map(_as_event, await asyncio.to_thread(_activities, call_id, delta.value))]
-
-
-def _result_messages(row: Row, text: str) -> list[Any]:
-    result = core.ToolMessage(id=f"result-{row.call_id}", tool_call_id=row.call_id, content=text)
-    result.error = None if row.status == "ok" else row.status
-    return [result, *_activities(row.call_id, row.response)]
-
-
-def _activities(call_id: str, value: Any) -> list[core.ActivityMessage]:
-    """The tables and images in a result."""
-    blocks = [block for block in result_blocks(value, "ok") if block.kind in ("table", "image")]
-    found = []
-    for number, block in enumerate(blocks):
-        content = {"url": block.media}
-        if block.kind == "table":
-            header, *rows = ([fix_surrogates(cell) for cell in row] for row in block.media)
-            content = {"caption": block.text, "columns": header, "rows": rows}
-        found.append(
-            _activity(f"result-{call_id}-{number}", block.kind, toolCallId=call_id, **content)
-        )
-    return found
-
-
-def _citations(reply: str, text: str, citations: list[Any]) -> core.ActivityMessage:
-    def position(offset: int) -> int:  # JavaScript counts UTF-16 units
-        return len(text[:offset].encode("utf-16-le")) // 2
-
-    cited = [
-        {
-            **{"start": position(one["start"]), "end": position(one["end"])},
-            **{"text": one["text"], "by": one["by"]},
-            "sources": [
-                {k: v for k, v in s.items() if k not in ("arguments", "response")}
-                for s in one["sources"]
-            ],
-        }
-        for one in citations
-    ]
-    return _activity(f"{reply}-citations", "citations", messageId=reply, citations=cited)
-
-
-def _activity(message_id: str, kind: str, **content: Any) -> core.ActivityMessage:
-    return core.ActivityMessage(id=message_id, activity_type=kind, content=content)
 
 
 def _as_event(message: core.ActivityMessage) -> BaseEvent:

@@ -56,8 +56,8 @@ def read_input(agent: Agent, given: RunAgentInput, client_tools: Collection[str]
     if said and said[-1].role == "user":
         if said[-1].id not in message_ids(conversation.history).values():
             message, message_id = user_content(_content(said[-1])), said[-1].id
-    if len(message_id) > 200:
-        raise ValueError("A message's id must have at most 200 characters.")
+            if not 0 < len(message_id) <= 200:
+                raise ValueError("A message's id must have 1 to 200 characters.")
     tools = _with_client_tools(conversation.settings.tools, given, client_tools)
     return Input(message, message_id, decisions, results, tools)
 

@@ -10,15 +10,16 @@ from typing import Any
 from ag_ui import core
 from ag_ui.core import BaseEvent, ResumeEntry, RunAgentInput
 
-from stepframe._agent import Agent, conversation_of
+from stepframe._agent import Agent, conversation_of, hooks_of
 from stepframe._loop import pauses
 from stepframe._loop.pauses import Waiting
 from stepframe._types.errors import HistoryError, LimitExceeded
 from stepframe._types.json import Json
 from stepframe._types.logs import log
 from stepframe._types.results import ToolCall
-from stepframe.ag_ui._events import Events, snapshot
+from stepframe.ag_ui._events import Events
 from stepframe.ag_ui._input import Input, interrupt_id, note_message_id
+from stepframe.ag_ui._messages import ClientMessages, waiting_calls
 
 MayApprove = Callable[[ToolCall, Json], Awaitable[Any]]
 
@@ -27,7 +28,6 @@ _ERRORS = {  # fixed, since a provider's or a database's own words may hold anyt
     "failed": FAILED,
     "conflict": "This conversation is in use, or could not be stored. Please try again.",
     "limit": "This conversation has reached a limit.",
-    "decision_needed": "A call waits for a decision, so the message was not taken.",
     "length": "The answer was cut off.",
     "refusal": "The model refused to answer.",
 }
@@ -41,45 +41,54 @@ _ANSWER = {
 async def run(
     agent: Agent, given: RunAgentInput, taken: Input, may_approve: MayApprove | None
 ) -> AsyncGenerator[BaseEvent, None]:
-    history = conversation_of(agent).history
+    state = conversation_of(agent).state
     ids: Json = {"thread_id": given.thread_id, "run_id": given.run_id}
-    events = Events(history, answered=taken.results)
-    # A client that brings nothing new has repeated a request or reloaded its page.
-    events.is_stale = not (taken.message or taken.decisions or taken.results)
+    client = ClientMessages(state.history, given.messages, bool(hooks_of(agent)["after_step"]))
+    events, refusals = Events(state, client), {}
     yield core.RunStartedEvent(**ids)
     try:
-        refusals = {}
         for call, entry in taken.decisions:
             refusals[call.id] = await _decide(agent, call, entry, may_approve)
-            events.is_stale |= isinstance(entry.payload, dict) and "editedArgs" in entry.payload
-        for call_id, result in taken.results.items():
-            await asyncio.to_thread(Agent.respond, agent, call_id, result)
-        # A new message would cancel what was just approved, so that runs first.
-        both = taken.decisions and taken.message
-        for message in (None, taken.message) if both else (taken.message,):
-            if message:
-                if not await asyncio.to_thread(_clear_the_way, agent):
-                    ending = "decision_needed"
-                    break
-                note_message_id(history, taken.message_id)
-            async with aclosing(agent.achat(message, tools=taken.tools)) as deltas:
-                async for delta in deltas:
-                    for event in await events.of(delta):
-                        yield event
-            ending = events.reason
+        # A request with no messages is a page that has just loaded, and it only reads.
+        if given.messages or given.resume:
+            async with aclosing(_turns(agent, taken, client, events)) as stream:
+                async for event in stream:
+                    yield event
+        ending = events.reason
     except Exception as error:
         log().exception("An AG-UI run failed")
         kinds = {HistoryError: "conflict", LimitExceeded: "limit"}
         ending = kinds.get(type(error), "failed")
     for event in events.close():
         yield event
-    if events.is_stale and ending != "conflict":
-        yield await asyncio.to_thread(snapshot, history)
+    if ending != "conflict":  # or our own copy may be out of date
+        for event in await asyncio.to_thread(client.corrections, taken.message_id):
+            yield event
     if ending in _ERRORS:
         yield core.RunErrorEvent(message=_ERRORS[ending], code=ending)
     else:
-        waiting = [call for call in pauses.open_calls(history) if call.call.status != "pending"]
-        yield core.RunFinishedEvent(**ids, outcome=_outcome(waiting, refusals))
+        yield core.RunFinishedEvent(**ids, outcome=_outcome(waiting_calls(state.history), refusals))
+
+
+async def _turns(
+    agent: Agent, taken: Input, client: ClientMessages, events: Events
+) -> AsyncGenerator[BaseEvent, None]:
+    history = conversation_of(agent).history
+    # A new message would cancel what has been approved, here or elsewhere, so that runs first.
+    is_approved = any(call.call.approved for call in pauses.open_calls(history))
+    for call_id, result in taken.results.items():
+        await asyncio.to_thread(Agent.respond, agent, call_id, result)
+    for message in (None, taken.message) if is_approved and taken.message else (taken.message,):
+        if message and not await asyncio.to_thread(_clear_the_way, agent):
+            return  # the client sends the message again with its decision
+        for event in await asyncio.to_thread(client.corrections, taken.message_id):
+            yield event
+        if message:
+            note_message_id(history, taken.message_id)
+        async with aclosing(agent.achat(message, tools=taken.tools)) as deltas:
+            async for delta in deltas:
+                for event in await events.of(delta):
+                    yield event
 
 
 async def _decide(
