@@ -7,22 +7,23 @@ not even a refund that waits for approval.
 import argparse
 import asyncio
 import hashlib
-import json
 import logging
 import secrets
+import sys
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
 
 import uvicorn
-from fastapi import Body, Depends, FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from fastapi.responses import HTMLResponse, StreamingResponse
+from fastapi.responses import HTMLResponse
 
-from stepframe import Agent, HistoryError, tool
+from stepframe import Agent, ToolCall, tool
+from stepframe.ag_ui import endpoint
 
 log = logging.getLogger("support_copilot")
 PAGE = Path(__file__).with_name("index.html").read_text(encoding="utf-8")
-COOKIE, TOKEN_LENGTH = "copilot_visitor", 64
+COOKIE, TOKEN_LENGTH, MESSAGE_LENGTH = "copilot_visitor", 64, 4000
 ORDERS = {
     "A100": {"item": "Kettle", "usd": 39.0, "status": "delivered"},
     "A101": {"item": "Desk lamp", "usd": 24.5, "status": "in transit"},
@@ -37,18 +38,23 @@ def look_up_order(order_id: str) -> dict:
 
 
 @tool(needs_approval=True)
-def refund(order_id: str) -> str:
-    """Refund an order in full."""
-    usd = look_up_order(order_id)["usd"]
-    log.info("Refunded %s", order_id)  # your payment system goes here
+def refund(order_id: str, usd: float) -> str:
+    """Refund an order, in full or in part."""
+    log.info("Refunded $%.2f for %s", usd, order_id)  # your payment system goes here
     return f"Refunded ${usd:.2f} for {order_id}."
+
+
+def may_approve(request: Request, call: ToolCall, arguments: dict) -> bool:
+    """Any visitor may approve up to the order's price. Check who is signed in here."""
+    order = ORDERS.get(arguments["order_id"])
+    return order is not None and 0 < arguments["usd"] <= order["usd"]
 
 
 def session_of(request: Request) -> str:
     """The visitor's session. Only the cookie names it, and the store holds only its hash."""
     # SameSite alone would let in a page on another port of this host.
     own_origin = f"{request.url.scheme}://{request.url.netloc}"
-    if request.method != "GET" and request.headers.get("origin") != own_origin:
+    if request.headers.get("origin") != own_origin:
         raise HTTPException(403, "Only the copilot's own page may send this.")
     token = request.cookies.get(COOKIE, "")
     if len(token) != TOKEN_LENGTH:
@@ -56,21 +62,27 @@ def session_of(request: Request) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def copilot(request: Request, session: Annotated[str, Depends(session_of)]) -> Agent:
-    """A plain function, so FastAPI reads the store in a worker thread."""
-    return Agent(
+async def copilot(request: Request, thread_id: str) -> Agent:
+    """A visitor has one conversation, so the thread that the client names is ignored."""
+    session = session_of(request)
+    said = (m["content"] for m in (await request.json())["messages"] if m["role"] == "user")
+    if not all(isinstance(text, str) and len(text) <= MESSAGE_LENGTH for text in said):
+        raise HTTPException(400, f"A message is text of at most {MESSAGE_LENGTH} characters.")
+    return await asyncio.to_thread(  # building a stored agent reads the database
+        Agent,
         "You help a shop's support staff. Look an order up before you refund it. Be brief.",
         tools=[look_up_order, refund],
         max_steps=8,
-        db=request.app.state.db,
+        db=app.state.db,
         session=session,
+        **app.state.model,
     )
 
 
-Copilot = Annotated[Agent, Depends(copilot)]
 app = FastAPI(openapi_url=None)
 app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-app.state.db = "support_copilot.db"
+app.add_route("/agent", endpoint(copilot, may_approve=may_approve))
+app.state.db, app.state.model = "support_copilot.db", {}
 
 
 @app.get("/")
@@ -88,72 +100,25 @@ def page(request: Request) -> HTMLResponse:
     return response
 
 
-@app.get("/history")
-def history(agent: Copilot) -> dict:
-    frame = agent.messages
-    rows = frame.loc[frame.role != "system", ["role", "content", "arguments", "response", "status"]]
-    waiting = {row.content["id"] for row in rows.itertuples() if row.status == "needs_approval"}
-    return {
-        "rows": rows.to_dict("records"),
-        "waiting": [call for call in agent.pending if call.tool_call_id in waiting],
-    }
+def start_local_model(servers: ExitStack) -> dict:
+    sys.path.append(str(Path(__file__).parents[1]))
+    import local_model
 
-
-@app.post("/decide")
-def decide(agent: Copilot, id: Annotated[str, Body()], approve: Annotated[bool, Body()]) -> None:
     try:
-        agent.approve(id) if approve else agent.reject(id, "The operator declined.")
-    except HistoryError:
-        raise HTTPException(409, "That call is not waiting for a decision.") from None
-
-
-@app.post("/chat")
-def chat(
-    agent: Copilot, message: Annotated[str | None, Body(embed=True, max_length=4000)] = None
-) -> StreamingResponse:
-    """One delta a line. With no message, carry on after a decision or a break."""
-    try:
-        deltas = agent.achat(message)
-    except HistoryError:
-        raise HTTPException(409, "Approve or reject the open call first.") from None
-    except ValueError:
-        raise HTTPException(422, "The message is blank.") from None
-    return StreamingResponse(lines(deltas), media_type="application/x-ndjson")
-
-
-async def lines(deltas):
-    """The turn has a task of its own, which is cancelled once when the browser leaves.
-
-    Starlette cancels this generator at every `await`, which would cut the turn's clean-up short.
-    """
-    queue = asyncio.Queue()
-
-    async def run_turn():
-        try:
-            async for delta in deltas:
-                queue.put_nowait(delta)
-        except HistoryError:
-            queue.put_nowait({"type": "error", "text": "Another tab is using this conversation."})
-        except Exception:
-            log.exception("The turn failed")  # the details are for the operator of the server
-            queue.put_nowait({"type": "error", "text": "That failed. The server's log says why."})
-        finally:
-            queue.put_nowait(None)
-
-    turn = asyncio.create_task(run_turn())
-    try:
-        while delta := await queue.get():
-            yield json.dumps(delta) + "\n"
-    finally:
-        turn.cancel()
+        return {**local_model.SETTINGS, "api_base": servers.enter_context(local_model.serve())}
+    except local_model.LocalModelError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="A support copilot, on this machine only.")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--db", default=app.state.db, help="a SQLite path or a postgresql:// URL")
+    parser.add_argument("--local", action="store_true", help="run SmolLM3-3B on this computer")
     arguments = parser.parse_args()
     app.state.db = arguments.db
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    uvicorn.run(app, host="127.0.0.1", port=arguments.port)
+    with ExitStack() as servers:
+        app.state.model = start_local_model(servers) if arguments.local else {}
+        uvicorn.run(app, host="127.0.0.1", port=arguments.port)

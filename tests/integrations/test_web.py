@@ -4,45 +4,29 @@ import json
 import logging
 import re
 import shutil
-import socket
 import subprocess
 import sys
-import threading
-import time
+import uuid
 
 import pytest
 import urllib3
-import uvicorn
 from fake_provider import Call, Fail, Reply
 from playwright.sync_api import expect, sync_playwright
+from support.web import PATIENCE, serving, until
 from support_copilot import app as copilot
 
 from stepframe.sessions import Sessions
 
-PATIENCE = 60
-REFUND = Reply("I will refund it.", [Call("refund", {"order_id": "A100"})])
+REFUND = Reply("I will refund it.", [Call("refund", {"order_id": "A100", "usd": 39})])
 STALLED = Reply("Let me think about that some more", stall_after=4)
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]
 
 
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 @pytest.fixture(scope="module")
 def served():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        web = uvicorn.Server(uvicorn.Config(copilot.app, log_config=None, ws="none"))
-        thread = threading.Thread(target=web.run, args=[[listener]], daemon=True)
-        thread.start()
-        until(lambda: web.started)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        web.should_exit = True
-        thread.join(PATIENCE)
+    with serving(copilot.app) as url:
+        yield url
 
 
 @pytest.fixture
@@ -58,7 +42,7 @@ def url(served, server, monkeypatch, tmp_path):
 @pytest.fixture
 def refunds(caplog):
     caplog.set_level(logging.INFO, "support_copilot")
-    return lambda: caplog.messages.count("Refunded A100")
+    return lambda: [r.args[0] for r in caplog.records if r.name == "support_copilot"]
 
 
 class Visitor:
@@ -73,44 +57,58 @@ class Visitor:
         method = "GET" if body is None else "POST"
         return urllib3.request(method, self.url + path, json=body, retries=False, **options)
 
-    def chat(self, message=None):
-        return list(map(json.loads, self.send("/chat", {"message": message}).data.splitlines()))
+    def post(self, *said, resume=None, **options):
+        messages = [{"id": uuid.uuid4().hex, "role": "user", "content": text} for text in said]
+        body = {"threadId": "support", "runId": "r", "messages": messages, "resume": resume}
+        return self.send("/agent", body, **options)
 
-    def history(self):
-        return self.send("/history").json()
+    def run(self, *said, **options):
+        lines = self.post(*said, **options).data.splitlines()
+        return [json.loads(line[6:]) for line in lines if line]
+
+    def history(self, **options):
+        return [m.get("content") for e in self.run(**options) for m in e.get("messages", ())]
 
     def ask_for_refund(self):
-        assert self.chat("Refund A100")[-1]["reason"] == "paused"
-        [call] = self.history()["waiting"]
-        return {"id": call["tool_call_id"], "approve": True}
+        [interrupt] = self.run("Refund A100")[-1]["outcome"]["interrupts"]
+        return {"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}
+
+    def is_waiting(self):
+        return self.run()[-1]["outcome"]["type"] == "interrupt"
 
 
 def test_an_approved_refund_runs_once(url, server, refunds):
     server.script(REFUND, "Refunded.")
     visitor = Visitor(url)
     decision = visitor.ask_for_refund()
-    assert visitor.send("/chat", {"message": "Hello?"}).status == 409
-    assert visitor.chat()[-1]["reason"] == "paused" and refunds() == 0
-    assert visitor.send("/decide", decision).status == 200
-    assert visitor.chat()[-1]["text"] == "Refunded."
-    assert visitor.send("/decide", decision).status == 409
-    visitor.chat()
-    assert refunds() == 1
+    visitor.run("Hello?")
+    assert visitor.is_waiting() and refunds() == []
+    for _ in range(2):
+        visitor.run(resume=[decision])
+        assert visitor.history()[-1] == "Refunded." and refunds() == [39]
+
+
+@pytest.mark.parametrize("edit", [{"usd": 39.01}, {"usd": -1}, {"usd": "NaN"}, {"order_id": "Z"}])
+def test_no_refund_is_more_than_the_order(url, server, refunds, edit):
+    server.script(REFUND)
+    visitor = Visitor(url)
+    decision = visitor.ask_for_refund()
+    decision["payload"]["editedArgs"] = {"order_id": "A100", "usd": 39, **edit}
+    visitor.run(resume=[decision])
+    assert visitor.is_waiting() and refunds() == []
 
 
 def test_visitors_cannot_read_or_approve_each_other(url, server, refunds):
     server.script(REFUND)
     first, second = Visitor(url), Visitor(url)
-    decision = first.ask_for_refund()
-    assert second.history() == {"rows": [], "waiting": []}
-    assert second.send("/decide", decision).status == 409
+    assert second.history(resume=[first.ask_for_refund()]) == []
     assert (names := Sessions(copilot.app.state.db).names())
     for name in names:  # a name in the store is not a key
-        assert first.send("/history", Cookie=f"{copilot.COOKIE}={name}").json()["rows"] == []
+        assert first.history(Cookie=f"{copilot.COOKIE}={name}") == []
     for cookie in (None, f"{copilot.COOKIE}=1"):
-        assert first.send("/history", Cookie=cookie).status == 401
+        assert first.post(Cookie=cookie).status == 401
     assert "HttpOnly" in first.set_cookie and "SameSite=lax" in first.set_cookie
-    assert len(first.history()["waiting"]) == 1 and refunds() == 0
+    assert first.is_waiting() and refunds() == []
 
 
 def test_other_sites_are_refused(url, server):
@@ -118,39 +116,41 @@ def test_other_sites_are_refused(url, server):
     visitor = Visitor(url)
     decision = visitor.ask_for_refund()
     for origin in (None, "null", "http://127.0.0.1:1", "https://shop.example"):
-        assert visitor.send("/decide", decision, Origin=origin).status == 403
-        assert visitor.send("/chat", {}, Origin=origin).status == 403
-    assert visitor.send("/history", Host="shop.example").status == 400
+        assert visitor.post(resume=[decision], Origin=origin).status == 403
+    assert visitor.post(Host="shop.example").status == 400
     assert "frame-ancestors 'none'" in visitor.send("/").headers["content-security-policy"]
-    assert len(visitor.history()["waiting"]) == 1
+    assert visitor.is_waiting()
 
 
-@pytest.mark.parametrize("message", ["  ", "x" * 4001, ["a list"]], ids=["blank", "long", "list"])
+PARTS = [{"type": "text", "text": "Hi"}]
+
+
+@pytest.mark.parametrize("message", ["  ", "x" * 4001, PARTS], ids=["blank", "long", "list"])
 def test_a_bad_message_is_refused(url, message):
     visitor = Visitor(url)
-    assert visitor.send("/chat", {"message": message}).status == 422
-    assert visitor.history()["rows"] == []
+    assert visitor.post(message).status == 400 and visitor.history() == []
 
 
-def test_a_provider_error_goes_to_the_log_and_the_turn_can_go_on(url, server, caplog):
+def test_a_provider_error_goes_to_the_log_and_the_turn_can_go_on(page, server, caplog):
     server.script(Fail(400, "account 42 is closed"), "Hello.")
-    visitor = Visitor(url)
-    [error] = visitor.chat("Hi")
-    assert error["type"] == "error" and "account" not in error["text"]
-    assert "account 42" in caplog.text
-    assert visitor.chat()[-1]["text"] == "Hello."
+    say(page, "Hi")
+    expect(page.get_by_role("alert")).to_contain_text("could not finish")
+    assert "account" not in page.content() and "account 42" in caplog.text
+    page.get_by_role("button", name="Carry on").click()
+    expect(page.get_by_role("log")).to_contain_text("Hello.")
 
 
 @pytest.mark.parametrize("reply", [STALLED, Reply("Late", delay=600)], ids=["stalled", "silent"])
 def test_leaving_stops_the_model_and_frees_the_session(url, server, reply):
     server.script(reply, "Here I am.")
     visitor = Visitor(url)
-    response = visitor.send("/chat", {"message": "Hi"}, stream=True)
+    response = visitor.post("Hi", stream=True)
     until(lambda: server.open_streams)
-    assert "Another tab" in visitor.chat("Me too")[0]["text"]
+    assert visitor.run("Me too")[-1]["code"] == "conflict"
     response.close()
     until(lambda: not server.open_streams)
-    until(lambda: visitor.chat()[-1]["text"] == "Here I am.")
+    until(lambda: visitor.run("Me too")[-1]["type"] == "RUN_FINISHED")
+    assert visitor.history()[-1] == "Here I am."
 
 
 def test_the_command_listens_on_loopback(tmp_path):
@@ -187,13 +187,13 @@ def say(page, message):
     page.get_by_role("button", name="Send").click()
 
 
-def test_reject_then_approve_after_a_reload(page, browser, url, server, refunds):
+def test_reject_then_edit_and_approve_after_a_reload(page, browser, url, server, refunds):
     markup = "<b>Refunded</b> <img src=x>"
     server.script(REFUND, "As you wish.", REFUND, markup)
     say(page, "Refund <i>A100</i>")
     page.get_by_role("button", name="Reject").click()
     expect(page.get_by_role("log")).to_contain_text("As you wish.")
-    assert "declined" in server.requests[1].results[0][1] and refunds() == 0
+    assert "Rejected" in server.requests[1].results[0][1] and refunds() == []
 
     say(page, "Do it after all")
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
@@ -202,10 +202,15 @@ def test_reject_then_approve_after_a_reload(page, browser, url, server, refunds)
         expect(other.get_by_role("button", name="Send")).to_be_enabled()
         expect(other.get_by_role("log")).to_be_empty()
     page.reload()
-    expect(page.locator("#question")).to_have_text('Run refund({"order_id":"A100"})?')
+    amount = page.get_by_label("Dollars to refund for order A100")
+    expect(amount).to_have_value("39")
+    amount.fill("40")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator("#why")).to_contain_text("may not approve")
+    amount.fill("12.5")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("log")).to_contain_text(markup)
-    assert page.locator("#log p *").count() == 0 and refunds() == 1
+    assert page.locator("#log p *").count() == 0 and refunds() == [12.5]
 
 
 @pytest.mark.parametrize("how", ["stop", "navigate", "close"])
@@ -219,5 +224,7 @@ def test_text_streams_until_the_browser_leaves(page, server, how):
     until(lambda: not server.open_streams)
     if how == "stop":
         until(lambda: "partial" in set(Sessions(copilot.app.state.db).frame().status))
+        expect(page.get_by_role("button", name="Carry on")).to_be_visible()
+        page.reload()
         page.get_by_role("button", name="Carry on").click()
-        expect(page.get_by_role("log")).to_contain_text("The whole answer.")
+        expect(page.locator("#log p")).to_have_text(["Hi", "The whole answer."])
