@@ -16,6 +16,7 @@ from stepframe._settings import ModelParameters, SetupArguments, TurnArguments
 
 PACKAGE = Path(stepframe.__file__).parent
 MODULES = (
+    "ag_ui",
     "schema",
     "testing",
     "context",
