@@ -208,9 +208,26 @@ def memory(rows: int = 100_000) -> None:
             del results
 
 
+def resume(rows: int = 10_000) -> None:
+    """CPU of resuming a finished checkpoint, which compares each row's first request."""
+    prompts = [f"ticket {number}" for number in range(rows)]
+    hooked = {"before_step": lambda step: None}
+    cases = [("no hook", {}, None), ("a hook", hooked, None), ("a hook, kept", hooked, "keep")]
+    for case, setup, on_change in cases:
+        with tempfile.TemporaryDirectory() as folder:
+            make_agent = partial(build, model=Instant(), **setup)
+            more = {"checkpoint": Path(folder, "batch.db"), "on_change": on_change}
+            seconds = []
+            for _ in range(2):
+                began = time.process_time()
+                finished(run_batch(make_agent, prompts, concurrency=200, progress=False, **more))
+                seconds.append((time.process_time() - began) / rows * 1000)
+            print(f"  {case}: {seconds[0]:.3f} ms a row to run, {seconds[1]:.3f} ms to resume")
+
+
 if __name__ == "__main__":
     os.environ.update(OFFLINE, NO_PROXY="127.0.0.1")
-    parts = {part.__name__: part for part in (cpu, rate, budget, memory)}
+    parts = {part.__name__: part for part in (cpu, rate, budget, memory, resume)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     for name in parser.parse_args().parts or parts:

@@ -108,28 +108,24 @@ class RowWatcher:
         self._first, self._session, self._capped = first, session, capped
 
     def began(self, turn: Turn) -> None:
-        if self._first:
+        if self._first and self._session:
             self._first.began(turn)
-            if self._session and self._session.spent is not None:
-                self._attach(turn)
+            if turn is self._first.turn and self._session.spent is not None:
+                self._session.attach(turn)
 
     def asking(self, turn: Turn, draft: Draft, aside: bool) -> Callable[[Reply], None] | None:
         if self.unpriced:
             raise self.unpriced
-        if not self._first:
+        if not (self._first and (session := self._session)):
             return None
         keep = self._first.asking(turn, draft, aside)
-        return keep or (lambda reply: self._attach(turn) if reply.calls else None)
+        if aside or turn is not self._first.turn:
+            return keep
+        return lambda reply: session.expect_claim(turn) if reply.calls else None
 
     def failed(self, error: BaseException) -> None:
         if self._capped and isinstance(error, UnknownPrice):
             self.unpriced = error
-
-    def _attach(self, turn: Turn) -> None:
-        """Saving takes a thread, so a row is spared that until it has a call."""
-        if self._session and self._first and turn is self._first.turn:
-            self._session.attach(turn)
-            self._session = None
 
 
 @dataclass

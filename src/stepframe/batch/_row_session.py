@@ -57,6 +57,7 @@ class RowSession:
         self._db, self._ledger, self._first = db, ledger, first
         self._conversation = conversation_of(agent)
         self._session: Session | None = None
+        self._is_attached = self._is_claim_next = False
         self._lock = threading.RLock()  # parallel sub-agents write from their own threads
 
     async def take_up(self, is_expected: bool, pace: RateLimiter) -> bool:
@@ -102,13 +103,25 @@ class RowSession:
         self._ledger.usage, self._ledger.spent = total.usage, total.spent
         self.spent = total.spent
 
+    def expect_claim(self, turn: Turn) -> None:
+        """The reply has calls. The write that claims them will store the reply too."""
+        self.attach(turn)
+        self._is_claim_next = True
+
     def attach(self, turn: Turn) -> None:
-        """From now on, save this turn here as well as in any session of the agent's own."""
+        """From now on, save this turn here as well as in any session of the agent's own.
+
+        Saving takes a thread, so a row is spared that until it has a call.
+        """
+        if self._is_attached:
+            return
+        self._is_attached = True
         own: Callable[..., set[str]] | None = turn.store
 
         def save(claims: Sequence[str] = ()) -> set[str]:
             refused = own(claims) if own else set()
-            if claims or self._session:
+            can_wait, self._is_claim_next = self._is_claim_next, False
+            if claims or (self._session and not can_wait):
                 self._write()
             return refused
 
@@ -122,10 +135,7 @@ class RowSession:
                 if not self._is_here():
                     return _warn_once(self._db)
                 store = Store(self._db, self.name)
-                store.hold()
-                if store.read():  # a worker that was thought dead has got there first
-                    store.release()
-                    raise HistoryError("Another worker has already run a tool for this row.")
+                store.hold()  # this fails if a worker that was thought dead has got there first
                 self._session = Session(store, state)
             usage = self._ledger.state()
             state.history.notes[NOTE] = {"usage": usage, "request": list(self._first.digest or ())}

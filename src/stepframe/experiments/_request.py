@@ -11,14 +11,10 @@ from os.path import commonprefix
 from typing import Any
 
 from stepframe._content.values import to_jsonable
+from stepframe._models.options import shapes_reply
 from stepframe._models.secrets import SECRET_NAME, redact_json, secrets_in
 from stepframe._types.json import Json, dumps
 
-# These say where a request goes and how it travels, and not what the reply will be.
-_TRANSPORT = re.compile(
-    r"api_base|api_version|organization|(aws|vertex|azure|ssl)_.*|.*_(url|endpoint)|.*timeout"
-    r"|client(_id)?|tenant_id|shared_session|logger_fn|.*callbacks?"
-)
 _HEADERS = ("headers", "extra_headers")
 _INLINE_DATA = re.compile(r"(?<=[\",])[A-Za-z0-9+/]{256,}={0,2}(?=\")")
 _ABSENT = object()
@@ -34,7 +30,7 @@ def parts_of(request: Json) -> list[str]:
         name: _headers(value) if name in _HEADERS else to_jsonable(value)
         for name, value in sorted(request.items())
         if name not in ("messages", "tools") and value is not None
-        if not (_TRANSPORT.fullmatch(name) or SECRET_NAME.search(name))
+        if shapes_reply(name)
     }
     parts = [{"options": {name: value for name, value in options.items() if value != {}}}]
     parts += [{"tool": tool} for tool in request.get("tools") or ()]
