@@ -122,7 +122,8 @@ class Batch:
             for task in self._flying:
                 task.cancel()
         elif self._flying and self._shows_progress:
-            tqdm.write("Finishing the rows in flight. Interrupt again to abandon them.", sys.stderr)
+            notice = "The rows in flight are finishing. Interrupt again to abandon them."
+            tqdm.write(notice, sys.stderr)
         self._stop(signal)
 
     def results(self) -> pd.DataFrame:
@@ -130,7 +131,7 @@ class Batch:
             vars(self._error)["results"] = self._table.frame(STOPPED)
             raise self._error
         cap = f"max_usd={self._budget.max_usd}"
-        frame = self._table.frame(f"Not reached within {cap}.")
+        frame = self._table.frame(f"The batch reached {cap} before this row could start.")
         if left := self._table.status.count(None):
             advice = " Raise it and call again to carry on." if self._checkpoint else ""
             notice = UserWarning(
@@ -220,7 +221,7 @@ class Batch:
         if job and self._alike and len(self._alike) >= SAME_FAILURES:
             raise StepframeError(
                 f"The first {len(self._alike)} rows all failed in the same way, so the rest "
-                f"were not tried. If only they are at fault, drop them. {self._alike[0]}"
+                f"were not tried. If the fault is in those rows, leave them out. {self._alike[0]}"
             )
 
     def _with_conversation(self, job: BatchRow) -> BatchRow:
