@@ -167,7 +167,9 @@ class RowRunner:
             if isinstance(error, OutputError) and self.json_mode in (False, None):
                 outcome.text = error.text
             elif isinstance(error, OutputError):  # it was paid for, and has no column to go in
-                outcome.error = f"{outcome.error}".replace(WHERE_TEXT_IS, f"The model wrote: {error.text}")
+                outcome.error = f"{outcome.error}".replace(
+                    WHERE_TEXT_IS, f"The model wrote: {error.text}"
+                )
             elif isinstance(error, LimitExceeded) and 0 < (self.max_usd or 0) <= ledger.spent:
                 outcome.error = f"This row alone used up the batch's max_usd={self.max_usd}."
             if ready is None or _fails_every_row(error, pace):
