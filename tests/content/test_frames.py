@@ -123,6 +123,17 @@ def test_kinds_hold_in_unions_lists_series_and_tool_classes(via):
     assert desk.call("rows", table=desk.handle) == "2"
 
 
+@pytest.mark.parametrize("source", [pa.table, pl.from_arrow])
+@pytest.mark.parametrize("text", [pa.string(), pa.string_view()])
+def test_a_sample_spans_the_chunks(source, text, via):
+    chunks = [
+        pa.table({"n": range(at, at + 10_000), "word": pa.array([word] * 10_000, text)})
+        for at, word in [(0, "a"), (10_000, "b")]
+    ]
+    said = Desk(via, source(pa.concat_tables(chunks))).text
+    assert "- n: 0 to 19999\n- word: 'a' 50%, 'b' 50%\n" in said
+
+
 def test_a_dask_frame_is_computed(via):
     desk = Desk(via, dd.from_pandas(pd.DataFrame({"n": range(60)}), npartitions=2))
     assert "60 rows" in desk.text and desk.agent.tables[desk.handle].n.sum() == 1770

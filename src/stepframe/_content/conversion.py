@@ -68,7 +68,7 @@ def _pandas_column(column: Any) -> Any:
         name = "boolean" if kind == pa.bool_() else str(kind).title().replace("Uint", "UInt")
         return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
     usual = (types.is_integer, types.is_boolean, types.is_string, types.is_large_string)
-    usual += (types.is_timestamp, types.is_duration, types.is_dictionary)  # type: ignore[assignment]
+    usual += (types.is_timestamp, types.is_duration, types.is_dictionary, types.is_string_view)  # type: ignore[assignment]
     if any(test(kind) for test in usual) or (
         types.is_floating(kind) and not pc.any(pc.is_nan(column)).as_py()  # NaN is not NULL
     ):

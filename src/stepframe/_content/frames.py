@@ -195,9 +195,12 @@ def take(table: Any, rows: Sequence[int], columns: int | None = None) -> Any:
     else:
         frame = as_narwhals(table)
         frame = frame.select(frame.columns[:columns]) if columns else frame
-        part = (
-            frame[rows.start : rows.stop] if isinstance(rows, range) else frame[rows]
-        ).to_native()
+        if isinstance(rows, range):
+            part = frame[rows.start : rows.stop].to_native()
+        elif library_of(part := frame.to_native()) == "pyarrow":
+            part = part.from_batches(parquet.picked(part.to_batches(), rows))
+        else:
+            part = frame[rows].to_native()
     return as_frame(part).set_axis(pd.Index(rows), axis=0)
 
 

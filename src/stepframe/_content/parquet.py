@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -57,16 +57,25 @@ def take(path: Path, rows: Sequence[int], columns: int | None) -> Any:
     """Those rows, which are in rising order, as an Arrow table."""
     import pyarrow as pa
 
-    def within(start: int, stop: int) -> Sequence[int]:
-        return rows[bisect_left(rows, start) : bisect_left(rows, stop)]
-
     with _open(path) as file:
         names, parts = file.schema_arrow.names[:columns], []
         for at, group in enumerate(_groups(file)):
-            start = group.start
-            for batch in file.iter_batches(8192, [at], names) if within(start, group.stop) else ():
-                if wanted := within(start, start + len(batch)):
-                    parts.append(batch.take([row - start for row in wanted]))
-                if not within(start := start + len(batch), group.stop):
-                    break
+            if wanted := _within(rows, group.start, group.stop):
+                parts += picked(file.iter_batches(8192, [at], names), wanted, group.start)
         return pa.Table.from_batches(parts) if parts else file.schema_arrow.empty_table()
+
+
+def picked(batches: Iterable[Any], rows: Sequence[int], start: int = 0) -> Iterator[Any]:
+    """Those rows of Arrow batches. A table's own `take` would first join all of its chunks."""
+    for batch in batches:
+        if wanted := _within(rows, start, start + len(batch)):
+            try:
+                yield batch.take([row - start for row in wanted])
+            except NotImplementedError:  # it has no kernel for string views
+                yield from (batch.slice(row - start, 1) for row in wanted)
+        if (start := start + len(batch)) > rows[-1]:
+            return
+
+
+def _within(rows: Sequence[int], start: int, stop: int) -> Sequence[int]:
+    return rows[bisect_left(rows, start) : bisect_left(rows, stop)]

@@ -26,7 +26,10 @@ def add_table(connection: Any, name: str, table: Any) -> None:
     if isinstance(table, Path):
         scan(connection, table).create_view(name)
     elif frames.library_of(table) == "polars" and frames.columns_of(table):
-        connection.register(name, frames.as_narwhals(table).to_native())
+        import polars as pl
+
+        frame = frames.as_narwhals(table).to_native()  # an older Arrow would need its text copied
+        connection.register(name, frame.to_arrow(compat_level=pl.CompatLevel.newest()))
     elif frames.columns_of(frame := frames.flat(table)):
         is_usual = frames.is_pandas_like(frame) and all(
             _is_read_exactly(column) for _, column in frame.items()
