@@ -36,7 +36,7 @@ class RecordingFile:
         self._requests: dict[str, list[str]] = {}
         self._holders: dict[str, str] = {}  # the latest request that has each part
         self._offset, self._last_line, self._is_torn = 0, b"", False
-        self._stamp: object = None
+        self._stamp = (0, 0, 0)
 
     def refresh(self) -> None:
         """Read what has been appended, or start again if the file has been replaced."""
@@ -48,7 +48,8 @@ class RecordingFile:
             return None
         with self.path.open("rb") as file:
             file.seek(self._offset - len(self._last_line))
-            if file.read(len(self._last_line)) != self._last_line or stat.st_size == self._offset:
+            has_grown = stat.st_size > self._stamp[1]
+            if not (has_grown and file.read(len(self._last_line)) == self._last_line):
                 self._forget()
                 file.seek(0)
             for line in file:
