@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import local_model
-import recording
 from calendar_tools import WEEK, Calendar, name_of
 from printing import run, say, show
 
@@ -27,7 +26,11 @@ QUESTIONS = [
     "Book it from 14:00 to 15:00 instead.",
     "What's on tomorrow?",
 ]
-RECORDING = Path(__file__).with_name("calendar_recording.json")
+RECORDING = Path(__file__).with_name("calendar_recording.jsonl")
+NOT_RECORDED = (
+    "The recording holds only the default conversation. "
+    "To ask anything else, or after changing the tools, add --local or --model NAME."
+)
 
 
 class CalendarAssistant(Agent):
@@ -57,15 +60,13 @@ def parse_arguments():
 def model_settings(args, servers):
     if args.model:
         return {"model": args.model}
-    if args.local:
+    if args.local and not args.record:
         url = servers.enter_context(local_model.serve(args.gguf))
-        if args.record:
-            url = servers.enter_context(recording.record(url, RECORDING))
-    else:
+        return {**local_model.SETTINGS, "api_base": url}
+    if not args.local:
         say("This is a replay: the replies were recorded from SmolLM3-3B. The loop and tools run.")
         say("To go live, add --local (no key; a 6.2 GB download) or --model NAME.")
-        url = servers.enter_context(recording.replay(RECORDING))
-    return {**local_model.SETTINGS, "api_base": url}
+    return servers.enter_context(local_model.recorded(RECORDING, renew=args.record))
 
 
 def main():
@@ -77,9 +78,10 @@ def main():
             try:
                 show(agent.chat(question))
             except ModelError as error:
-                if error.message == recording.NOT_RECORDED:
-                    raise SystemExit(error.message) from None
-                raise
+                if args.local or args.model:
+                    raise
+                say(error)
+                raise SystemExit(NOT_RECORDED) from None
     history = agent.messages
     history = history.assign(content=history["tool"].fillna(history["content"]))
     say("\n" + history[["turn", "role", "content", "arguments"]].to_string(max_colwidth=42))

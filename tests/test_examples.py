@@ -12,8 +12,7 @@ from pathlib import Path
 import calendar_assistant
 import local_model
 import pytest
-import recording
-from calendar_assistant import QUESTIONS, CalendarAssistant
+from calendar_assistant import NOT_RECORDED, QUESTIONS, CalendarAssistant
 from calendar_tools import Calendar
 from fake_provider import Call, Fail, Reply
 from PIL import Image
@@ -54,10 +53,10 @@ def results(server):
     return [text for _, text in server.requests[-1].results]
 
 
-def test_the_replay_books_the_right_hours_and_says_what_it_is(example, server):
+def test_the_replay_shows_the_recorded_run_and_says_what_it_is(example, server):
     printed = example("calendar_assistant")
-    check_calendar_run(printed)
-    # The mistake that the docs point out: no call, so the sprint planning is missed.
+    # The mistakes that the docs point out: with no call, nothing is booked and an event is missed.
+    assert check_calendar_run(printed) == [] and "now scheduled from 14:00 to 15:00" in printed
     assert "tomorrow?\nThe dentist is scheduled from 08:30 to 09:30 tomorrow.\n" in printed
     assert printed.startswith("This is a replay")
     assert "--local" in printed and "--model" in printed
@@ -73,21 +72,21 @@ def test_the_replay_answers_its_first_question_alone(example):
 
 @pytest.mark.parametrize("question", ["What is on tomorrow?", QUESTIONS[3]])
 def test_the_replay_gives_no_answer_that_was_recorded_for_something_else(example, capsys, question):
-    assert exit_message(example, "calendar_assistant", question) == recording.NOT_RECORDED
-    assert capsys.readouterr().out.endswith(f"> {question}\n")
+    assert exit_message(example, "calendar_assistant", question) == NOT_RECORDED
+    assert f"> {question}\ncalendar_recording.jsonl has no reply" in capsys.readouterr().out
 
 
 def test_the_replay_stops_when_a_tool_gives_another_result():
-    with recording.replay(calendar_assistant.RECORDING) as url:
-        agent = CalendarAssistant(Calendar(events=[]), api_base=url, **local_model.SETTINGS)
-        with pytest.raises(ModelError, match="no reply to this"):
+    with local_model.recorded(calendar_assistant.RECORDING, renew=False) as settings:
+        agent = CalendarAssistant(Calendar(events=[]), **settings)
+        with pytest.raises(ModelError, match=r"no reply to this .* at messages\[3\].content"):
             agent.run(QUESTIONS[0])
 
 
 def test_record_keeps_a_whole_run_and_only_a_whole_run(example, server, monkeypatch, tmp_path):
     shutil.copy(EXAMPLES / "calendar_assistant.py", tmp_path)
     url = server.params("llamacpp")["api_base"]
-    monkeypatch.setattr(local_model, "serve", lambda gguf: nullcontext(url))
+    monkeypatch.setattr(local_model, "serve", lambda: nullcontext(url))
     server.script(LIST_TODAY, "Four.", "Two.", "Three.", "Last.")
     live = example("calendar_assistant", "--local", "--record", folder=tmp_path)
     assert "Last." in live and "replay" not in live

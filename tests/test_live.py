@@ -17,4 +17,4 @@ def test_the_local_model_books_the_right_hours():
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     print(done.stdout)
     assert "replay" not in done.stdout
-    check_calendar_run(done.stdout)
+    assert check_calendar_run(done.stdout) == [("code review", "14:00", "15:00")]

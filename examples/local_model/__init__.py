@@ -8,14 +8,18 @@ Serving needs the `local` extra; importing this does not.
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from stepframe.experiments import Recording
 
 from .errors import LocalModelError
 from .process import running_server
 
-__all__ = ["SETTINGS", "LocalModelError", "serve"]
+__all__ = ["SETTINGS", "LocalModelError", "recorded", "serve"]
 
 SETTINGS = {
     "model": "openai/local",
@@ -45,6 +49,23 @@ def serve(gguf: str | os.PathLike[str] | None = None) -> Iterator[str]:
         model = Path(gguf).expanduser()
     with running_server(model) as address:
         yield f"{address}/v1"
+
+
+@contextmanager
+def recorded(path: Path, renew: bool, api_base: str | None = None) -> Iterator[dict[str, Any]]:
+    """Yield an agent's settings, which replay `path` or, with `renew`, record it afresh.
+
+    `api_base` is a server that is already running. Only a block that succeeds replaces the file.
+    """
+    if not renew:
+        yield SETTINGS | {"model": Recording(path)}
+        return
+    path.parent.mkdir(exist_ok=True)
+    server = nullcontext(api_base) if api_base else serve()
+    with server as url, TemporaryDirectory(dir=path.parent) as folder:
+        fresh = Path(folder, path.name)
+        yield SETTINGS | {"model": Recording(fresh, SETTINGS["model"]), "api_base": url}
+        fresh.replace(path)
 
 
 def _require(*modules: str) -> None:

@@ -1,25 +1,29 @@
 """Do citations cost the local model answers, and do they point at the right result?
 
-    python tests/benchmarks/citations.py [--api-base URL]
+    python tests/benchmarks/citations.py [--local [--api-base URL]]
 
 Each question goes to a fresh agent, with citations off and on. Do not tune on these questions.
+Without `--local` it replays the recorded run.
 """
 
 import argparse
 import re
 import sys
-from contextlib import nullcontext
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
-from stepframe import Agent, OutputError
+from stepframe import Agent
+from stepframe.experiments import evaluate
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
-from local_model import SETTINGS, serve
-from printing import say, show
+from local_model import LocalModelError, recorded
+from printing import run, say
 
+RECORDING = Path(__file__).with_name("recordings") / "citations.jsonl"
 SYSTEM = (
     "You are an expert in composing functions. You help a shop's staff. "
     "Make a tool call to look up the facts before you answer. Keep answers to one sentence."
@@ -84,57 +88,65 @@ def weekly_sales() -> pd.DataFrame:
 
 def make_agent(**settings):
     tools = [track_order, look_up_product, read_policy, weekly_sales]
-    return Agent(SYSTEM, tools=tools, **SETTINGS | settings)
+    return Agent(SYSTEM, tools=tools, **settings)
 
 
-def score(deltas, facts, calls):
-    """What one turn's deltas show. A citation is right if its sources are all among `calls`."""
-    answer = deltas[-1]["text"]
-    streamed = "".join(delta["delta"] for delta in deltas if delta["type"] == "text")
-    results = [delta for delta in deltas if delta.get("status") == "ok"]
+def facts_of(question, result, agent):
+    """What one turn shows. A citation is right if its sources are all among `calls`."""
+    _, facts, calls = question
+    rows = agent.messages
+    said = "".join(rows.content[rows.role == "assistant"])
+    results = rows[(rows.role == "tool") & (rows.status == "ok")]
     wanted = {
-        result["id"]
-        for result in results
-        if any(word in (result["name"] + result["arguments"]).lower() for word in calls)
+        row.content["id"]
+        for row in results.itertuples()
+        if any(word in f"{row.tool} {row.arguments}".lower() for word in calls)
     }
-    cited = [delta for delta in deltas if delta["type"] == "citation"]
+    cited = result.citations
     right = [c for c in cited if {source["id"] for source in c["sources"]} <= wanted]
     return {
-        "answers with a tool result": bool(results),
-        "right answers": all(re.search(fact, answer, re.IGNORECASE) for fact in facts),
+        "answers with a tool result": not results.empty,
+        "right answers": all(re.search(fact, result.text, re.IGNORECASE) for fact in facts),
         "answers that cite the right result": bool(right),
         "answers that cite a fact asked for": any(
             re.search(fact, c["text"], re.IGNORECASE) for c in right for fact in facts
         ),
-        "answers that show a marker": bool(MARKER.search(streamed)),
+        "answers that show a marker": bool(MARKER.search(said)),
         "citations": len(cited),
         "citations by markers": sum(c["by"] == "model" for c in cited),
         "wrong citations": len(cited) - len(right),
     }
 
 
-def totals(**settings):
-    scores = []
-    for question, facts, calls in QUESTIONS:
-        say(f"\n> {question}")
-        try:
-            deltas = list(make_agent(**settings).chat(question))
-        except OutputError as error:  # the model kept writing its call as text
-            say(error)
-            deltas = [{"type": "done", "reason": "error", "text": ""}]
-        show(deltas)
-        scores.append(score(deltas, facts, calls))
-    return pd.DataFrame(scores).sum()
+def measure(settings, **arguments):
+    """The evaluation of right answers, and each variant's totals. A failed row adds to none."""
+    found = {"off": [], "on": []}
+
+    def make_variant(name):
+        agent = make_agent(citations=name == "on", **settings)
+        agent.variant = name
+        return agent
+
+    def score(question, result, agent):
+        found[agent.variant].append(facts := facts_of(question, result, agent))
+        return facts["right answers"]
+
+    variants = {name: partial(make_variant, name) for name in found}
+    evaluation = evaluate(variants, QUESTIONS, prompt=itemgetter(0), score=score, **arguments)
+    return evaluation, pd.DataFrame({name: pd.DataFrame(found[name]).sum() for name in found})
 
 
 def main():
     parser = argparse.ArgumentParser(description="Measure citations on the local model.")
-    parser.add_argument("--api-base", help="a server that is already running")
+    parser.add_argument("--local", action="store_true", help="run the model, and record it anew")
+    parser.add_argument("--api-base", help="with --local: a server that is already running")
     args = parser.parse_args()
-    with nullcontext(args.api_base) if args.api_base else serve() as url:
-        off, on = (totals(citations=citations, api_base=url) for citations in (False, True))
-    say(f"\nOf {len(QUESTIONS)} questions:\n{pd.DataFrame({'off': off, 'on': on})}")
+    with recorded(RECORDING, args.local, args.api_base) as settings:
+        evaluation, totals = measure(settings, concurrency=1)
+    for row in evaluation.rows.fillna({"text": "", "error": ""}).itertuples():
+        say(f"{row.score:.0f} {row.variant:3} {QUESTIONS[row.item][0]} -> {row.error or row.text}")
+    say(f"\n{evaluation}\n\nOf {len(QUESTIONS)} questions:\n{totals}")
 
 
 if __name__ == "__main__":
-    main()
+    run(main, [LocalModelError])
