@@ -67,6 +67,7 @@ class Driver:
     def __init__(self, steps: Steps[list[Json]], hold: Hold | None = None) -> None:
         self.steps, self.hold = steps, hold
         self.begun = self.closed = self._is_shut = False
+        self._may_be_closed = False  # set before any closing, so other deltas need no lock
         self.stream: Any = None
         self.runner: ToolRunner | None = None
         self._lock = threading.RLock()  # keeps the consumer out while the turn is being closed
@@ -81,6 +82,7 @@ class Driver:
 
     def interrupt(self) -> None:
         """Close a turn that waits for its consumer. Its hold is left to the caller."""
+        self._may_be_closed = True
         if not self.is_working:  # asked first, since a hook may be running under the lock
             with self._lock:
                 if not self.is_working:
@@ -90,7 +92,7 @@ class Driver:
     def wind_down(self) -> None:
         """Have the loop record how far it got. A sub-agent's caller does this from its thread."""
         with self._lock:
-            self.closed = True
+            self.closed = self._may_be_closed = True
             if self.hold:
                 self.hold.is_over = True
             if self.runner:
@@ -130,11 +132,11 @@ class SyncDriver(Driver):
         return deltas
 
     def _drive(self) -> Generator[Any, None, None]:
-        steps, handlers, check_open = self.steps, self.HANDLERS, self._check_open
+        steps, handlers = self.steps, self.HANDLERS
         try:
             try:
                 self.begun = True
-                check_open()
+                self._check_open()
                 item = next(steps)
                 while True:
                     if perform := handlers.get(type(item)):
@@ -145,7 +147,8 @@ class SyncDriver(Driver):
                             continue
                     else:
                         value = yield item
-                        check_open()
+                        if self._may_be_closed:
+                            self._check_open()
                     item = steps.send(value)
             except StopIteration as end:
                 last = end.value
@@ -233,11 +236,11 @@ class AsyncDriver(Driver):
 
     async def _drive(self) -> AsyncGenerator[Any, None]:
         """`SyncDriver._drive` with `await`. A shared one would add a generator to every chunk."""
-        steps, handlers, check_open = self.steps, self.HANDLERS, self._check_open
+        steps, handlers = self.steps, self.HANDLERS
         try:
             try:
                 self.begun = True
-                check_open()
+                self._check_open()
                 item = next(steps)
                 while True:
                     if perform := handlers.get(type(item)):
@@ -248,7 +251,8 @@ class AsyncDriver(Driver):
                             continue
                     else:
                         value = yield item
-                        check_open()
+                        if self._may_be_closed:
+                            self._check_open()
                     item = steps.send(value)
             except StopIteration as end:
                 last = end.value

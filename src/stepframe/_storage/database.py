@@ -135,7 +135,7 @@ class Database:
             with suppress(Empty):
                 ticket.get(timeout=1)  # whoever should wake us may be interrupted
             if deadline and self._silences != silences:
-                raise NoAnswer(f"Cannot reach {name}: it gives no answer. Check it and try again.")
+                raise NoAnswer(f"Cannot reach {name}: it gave no answer. Check it and try again.")
 
     def _wake(self) -> None:
         for ticket in self._queue[: self.dialect.connections]:
