@@ -44,7 +44,7 @@ def test_stopping_at_random_moments(kind, how):
 @pytest.mark.parametrize("depth", [0, 2])
 @pytest.mark.parametrize("how", ["ctrl-c", "ctrl-c among threads", "cancel"])
 def test_a_call_whose_claim_was_cut_stays_runnable(db, how, depth, committed, resumer, monkeypatch):
-    ran, write, stop, has_stopped = [], Store.write, [], threading.Event()
+    ran, write, stop = [], Store.write, []
     refund = tool(name="refund", needs_approval=True)(lambda: ran.append("refund") or "receipt")
 
     def build(*replies):
@@ -57,17 +57,13 @@ def test_a_call_whose_claim_was_cut_stays_runnable(db, how, depth, committed, re
             return write(store, changed, length, state, claims, unstarted)
         taken = committed and write(store, changed, length, state, claims, unstarted)
         stop.pop()()
-        has_stopped.wait(0.1)  # the clean-up has to wait for this write, so it cannot be awaited
+        until(lambda: "refund" in [call.name for call in agent.pending])  # it is withdrawn
         return taken if committed else write(store, changed, length, state, claims, unstarted)
 
     async def cancelled():
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
-        stop.append(lambda: loop.call_soon_threadsafe(cancel, task))
+        stop.append(lambda: loop.call_soon_threadsafe(task.cancel))
         await agent.arun()
-
-    def cancel(task):
-        task.cancel()
-        task.get_loop().call_soon(has_stopped.set)
 
     agent = build(ToolCall("refund", {}), "Refunded.")
     agent.run("Refund it.")
