@@ -11,9 +11,13 @@ import time
 import traceback
 from collections import Counter
 
+from fake_provider.client_side import until
+
 from stepframe import Agent, ToolCall, tool
+from stepframe._runtime.drivers import GRACE
 from stepframe._storage.store import Store
 from stepframe.testing import ScriptedModel
+from support.stores import query
 
 SHAPES = list(itertools.product([0, 2], [False, True]))  # sub-agents deep, and parallel_tools
 KINDS = ("approved", "plain", "awaited", "yielding")
@@ -120,6 +124,9 @@ def with_cancel(trial, seconds):
         if task.cancel():
             await asyncio.wait([task])
             assert task.cancelled()
+            if trial.db and time.monotonic() - deadline > GRACE:  # it is freed in the background
+                holder = f"SELECT holder FROM stepframe_sessions WHERE name = '{trial.session}'"
+                until(lambda: query(trial.db, holder) == [(None,)])
             return asyncio.CancelledError()
         task.result()
 
