@@ -58,7 +58,7 @@ def take(path: Path, rows: Sequence[int], columns: int | None) -> Any:
     import pyarrow as pa
 
     with _open(path) as file:
-        names, parts = file.schema_arrow.names[:columns], []
+        names, parts = file.schema_arrow.names[:columns], list[Any]()
         for at, group in enumerate(_groups(file)):
             if wanted := _within(rows, group.start, group.stop):
                 parts += picked(file.iter_batches(8192, [at], names), wanted, group.start)
