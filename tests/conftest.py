@@ -13,6 +13,7 @@ os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_MODE="PRODUCTION", HF_HUB
 for name in list(os.environ):
     if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name == "STEPFRAME_MODEL":
         del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 os.environ.update(MPLBACKEND="Agg", NO_PROXY="127.0.0.1,localhost")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -25,7 +26,8 @@ def loopback_only(monkeypatch):
     resolve, refused = socket.getaddrinfo, []
 
     def guarded(host, *args, **kwargs):
-        if host not in (None, "127.0.0.1", b"127.0.0.1", "localhost", "::1"):
+        is_ollamas = 11434 in args[:1]  # the developer's own
+        if is_ollamas or host not in (None, "127.0.0.1", b"127.0.0.1", "localhost", "::1"):
             refused.append(host)
             raise socket.gaierror(f"the tests are loopback only: {host!r}")
         return resolve(host, *args, **kwargs)
@@ -36,9 +38,10 @@ def loopback_only(monkeypatch):
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
     """A strict provider. It must have refused nothing by the end of the test."""
     with FakeProvider() as provider:
+        monkeypatch.setenv("OLLAMA_API_BASE", f"{provider.url}/ollama")  # for LiteLLM's look-ups
         yield provider
         assert not provider.refused
 

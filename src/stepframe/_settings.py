@@ -72,6 +72,7 @@ class ModelParameters(TypedDict, total=False):
     allowed_openai_params: Sequence[str] | None
     caching: bool | None
     mock_response: Any
+    finish_reasons: Mapping[str, str] | None
     input_cost_per_token: float | None
     output_cost_per_token: float | None
     ssl_verify: bool | str | None

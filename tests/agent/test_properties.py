@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count, islice
 
 import pandas as pd
-from fake_provider import Call, Fail, Reply
+from fake_provider import CLOUDS, Call, Fail, Reply
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -28,8 +28,9 @@ from support.agents import ROUTES, Async, Sync, params_for
 from stepframe import Agent, ModelError, tool
 
 EXAMPLES = int(os.environ.get("STEPFRAME_EXAMPLES", 25))
-MODELS = [(route, None) for route in (*ROUTES, "llamacpp")]
+MODELS = [(route, None) for route in (*ROUTES, *CLOUDS, "llamacpp")]
 MODELS += [("anthropic", "anthropic/claude-haiku-4-5"), ("gemini", "gemini/gemini-2.5-flash")]
+MODELS += [("bedrock", "bedrock/us.amazon.nova-pro-v1:0")]
 TOOLS = ("plain", "together", "guarded", "progress", "photo", "failing", "ctrl_c")
 HOOKS = ("before_step", "after_step", "before_call", "after_call")
 
@@ -44,7 +45,7 @@ calls = st.tuples(
     st.sampled_from([True, True, True, False]),  # whether its arguments are whole
 )
 faults = st.one_of(
-    st.sampled_from([{"finish": "length"}, {"refusal": "I will not."}]),
+    st.sampled_from([{"finish": "length"}, {"finish": "new_word"}, {"refusal": "I will not."}]),
     st.builds(
         lambda fault, at: {fault: at},
         st.sampled_from(["cut_after", "end_after", "error_after"]),
@@ -52,12 +53,19 @@ faults = st.one_of(
     ),
 )
 whole_replies = st.builds(
-    Reply, texts, st.lists(calls, max_size=3), st.sampled_from(["", "Let me think."])
+    Reply,
+    texts,
+    st.lists(calls, max_size=3),
+    st.sampled_from(["", "Let me think."]),
+    interleaved=st.booleans(),
+    search=st.booleans(),
+    commentary=st.sampled_from(["", "A moment."]),
 )
 replies = st.one_of(
     whole_replies,
     whole_replies.filter(lambda reply: reply.calls),
     st.builds(lambda reply, fault: replace(reply, **fault), whole_replies, faults),
+    whole_replies.map(lambda reply: replace(reply, text="", calls=[], finish="pause_turn")),
     st.sampled_from([Fail(500, "Down"), Fail(429, "Slow down"), Fail(400, "Not today")]),
 )
 scripts = st.lists(replies, min_size=1, max_size=3)
@@ -129,7 +137,7 @@ class Conversation(RuleBasedStateMachine):
         numbered = []
         for name, call_id, whole in reply.calls:
             serial = next(self.serials)
-            if not whole or reply.finish == "length":
+            if not whole or reply.finish in ("length", "new_word"):
                 self.forbidden.add(serial)
             numbered.append(Call(name, f'{{"serial": {serial}' + "}" * whole, call_id))
         return replace(reply, calls=numbered)

@@ -1,6 +1,7 @@
 """A scripted LLM provider on loopback that refuses what the real ones refuse."""
 
+from .routes import CLOUDS
 from .script import Call, Fail, Raw, Reply
 from .server import FakeProvider
 
-__all__ = ["Call", "Fail", "FakeProvider", "Raw", "Reply"]
+__all__ = ["CLOUDS", "Call", "Fail", "FakeProvider", "Raw", "Reply"]

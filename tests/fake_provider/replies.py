@@ -14,12 +14,14 @@ CALL_IDS = {
     "cohere": lambda call: f"{call.name}_{token(12).lower()}",
     "mistral": lambda call: token(9),
     "deepseek": lambda call: f"call_00_{token(24)}",
+    "bedrock": lambda call: f"tooluse_{token(22)}",
+    "ollama": lambda call: f"call_{token(8)}",
     "llamacpp": lambda call: token(32),
 }
 
 
 def complete(reply, request, memory):
-    new_id = CALL_IDS[request.route]
+    new_id = CALL_IDS.get(request.route, CALL_IDS["openai"])
     calls = [replace(call, id=new_id(call)) if call.id is None else call for call in reply.calls]
     if request.route == "llamacpp" and request.body.get("response_format"):
         calls = []  # the answer's grammar leaves no room for a call
@@ -36,6 +38,6 @@ def _usage(reply, request, memory):
     counts = {"prompt": len(request.raw) // 4, "completion": sum(map(len, output)) // 4 + 1}
     if isinstance(reply.usage, dict):
         return Usage(**counts | reply.usage)
-    if request.route == "anthropic":
-        counts |= use_cache(memory.cache, request)
+    if request.route in ("anthropic", "vertex-claude", "bedrock"):
+        counts |= use_cache(memory.cache, getattr(request, "as_anthropic", request))
     return Usage(**counts, reasoning=len(reply.reasoning) // 4)

@@ -6,9 +6,10 @@ from types import ModuleType
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from .protocols import anthropic, chat, cohere, gemini, responses
+from . import accounts
+from .protocols import anthropic, bedrock, chat, cohere, gemini, ollama, responses
 from .rules import anthropic as anthropic_rules
-from .rules import compatible, openai
+from .rules import clouds, compatible, openai
 from .rules import gemini as gemini_rules
 
 
@@ -18,6 +19,8 @@ class Route(NamedTuple):
     endpoint: str  # a pattern for the rest of the path
     protocol: ModuleType
     check: Callable
+    options: dict = {}
+    account: Callable | None = None  # from the URL, the options that take the place of a key
 
 
 CHAT = "/chat/completions"
@@ -46,7 +49,51 @@ ROUTES = {
         "deepseek/deepseek-v4-flash", "/deepseek/v1", CHAT, chat, compatible.check_deepseek
     ),
     "llamacpp": Route("openai/local", "/llamacpp/v1", CHAT, chat, compatible.check_llamacpp),
+    "azure": Route(
+        "azure/chat",
+        "/azure",
+        f"/openai/(v1|deployments/[^/]+){CHAT}",
+        chat,
+        clouds.check_azure,
+        {"base_model": "azure/gpt-4o-mini"},
+    ),
+    "azure-responses": Route(
+        "azure/prod",
+        "/azure",
+        "/openai(/v1)?/responses",
+        responses,
+        clouds.check_azure,
+        {"base_model": "azure/gpt-6-luna"},
+    ),
+    "vertex": Route(
+        "vertex_ai/gemini-3.5-flash",
+        "/v1",
+        "/projects/.+/publishers/google/.+",
+        gemini,
+        clouds.check_vertex,
+        account=accounts.vertex,
+    ),
+    "vertex-claude": Route(
+        "vertex_ai/claude-sonnet-5-5",
+        "",
+        "/v1/projects/.+/publishers/anthropic/.+",
+        anthropic,
+        clouds.check_vertex,
+        account=accounts.vertex,
+    ),
+    "bedrock": Route(
+        "bedrock/us.anthropic.claude-sonnet-5-5",
+        "/bedrock",
+        "/model/.+/converse-stream",
+        bedrock,
+        clouds.check_bedrock,
+        account=accounts.aws,
+    ),
+    "ollama": Route(
+        "ollama_chat/qwen3:4b", "/ollama", "/api/chat", ollama, compatible.check_ollama
+    ),
 }
+CLOUDS = ("azure", "azure-responses", "vertex", "vertex-claude", "bedrock", "ollama")
 
 
 def route_of(path):

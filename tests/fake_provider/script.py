@@ -44,6 +44,9 @@ class Reply:
     end_after: int | None = None  # end the HTTP body cleanly
     error_after: int | None = None  # send the protocol's error event
     stall_after: int | None = None  # only ping, until the client leaves
+    interleaved: bool = False  # Claude and Responses think again before each further call
+    search: bool = False  # the provider searches before the text; a paused one has no result yet
+    commentary: str = ""  # text before the search, in a block of its own
     citations: Sequence[tuple] = ()  # Cohere: (start, end, document id)
 
     @property

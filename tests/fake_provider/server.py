@@ -1,5 +1,6 @@
 """The provider as a test sees it: a script, and a record of what came."""
 
+import re
 import socket
 import threading
 from collections import deque
@@ -18,6 +19,9 @@ class Memory:
 
     cache: set = field(default_factory=set)
     thoughtful_turns: set = field(default_factory=set)
+    apart: set = field(default_factory=set)  # pairs of signatures that had a block between them
+    paused: set = field(default_factory=set)  # the text of each paused reply
+    reasoning_of: dict = field(default_factory=dict)  # for a Responses item, the one before it
     raw_bodies: list = field(default_factory=list)
 
     def sent_raw(self, signature):
@@ -63,10 +67,12 @@ class FakeProvider:
 
     def params(self, route, model=None):
         vendor = ROUTES[route]
+        key = {"api_key": f"sk-fake-{route}-0123456789abcdef"}
         return {
             "model": model or vendor.model,
             "api_base": self.url + vendor.base,
-            "api_key": f"sk-fake-{route}-0123456789abcdef",
+            **(vendor.account(self.url) if vendor.account else key),
+            **vendor.options,
         }
 
     def drop_connections(self):
@@ -113,7 +119,7 @@ class FakeProvider:
                 route.check(request, self)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Refusal(f"malformed request: {error!r}") from error
-        streams = request.body.get("stream") or ":streamGenerateContent" in request.path
+        streams = request.body.get("stream") or re.search(":streamGen|-stream$", request.path)
         require(streams, "only streaming requests are served")
 
     def _refuse(self, request, status, message):

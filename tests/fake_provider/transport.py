@@ -10,6 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from itertools import islice
 
+from .accounts import VERTEX_TOKEN
 from .replies import complete
 from .routes import ROUTES
 from .script import Fail, Raw
@@ -69,7 +70,11 @@ class Handler(BaseHTTPRequestHandler):
         """Stay silent: tests assert that nothing is printed."""
 
     def do_POST(self):
-        request, reply = self.server.provider.answer(self.path, self.headers, self._read_body())
+        received = self._read_body()
+        if self.path.endswith(("/token", "/api/show")):  # Google's sign-in; Ollama's model card
+            token = {"access_token": VERTEX_TOKEN, "expires_in": 3600}
+            return self._send(200, "application/json", token)
+        request, reply = self.server.provider.answer(self.path, self.headers, received)
         protocol = ROUTES[request.route or "openai"].protocol
         if isinstance(reply, Fail):
             body = protocol.error(reply.status, reply.message) if reply.body is None else reply.body
@@ -82,7 +87,8 @@ class Handler(BaseHTTPRequestHandler):
             memory = self.server.provider.memory
             reply = complete(reply, request, memory)
             events = self._play(reply, protocol, protocol.events(reply, request, memory))
-            self._stream(200, "text/event-stream", events, reply.delay)
+            content_type = getattr(protocol, "CONTENT_TYPE", "text/event-stream")
+            self._stream(200, content_type, events, reply.delay)
 
     do_GET = do_POST
 

@@ -1,7 +1,7 @@
 """Prompt caching, against a server that simulates Anthropic's rules and prices."""
 
 import pytest
-from fake_provider import Call, Reply
+from fake_provider import CLOUDS, Call, Reply
 from support.agents import ROUTES
 
 PREFIX = "Rule of the house. " * 850  # about 4,000 tokens
@@ -62,7 +62,7 @@ def test_the_users_markers_count_towards_the_four(server, make, theirs):
     assert markers(server.requests[-1]) == min(theirs + 2, 4)
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_each_request_starts_with_the_one_before(server, make, route):
     server.script(*steps(4), "Again.")
     agent = make(

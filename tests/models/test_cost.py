@@ -1,6 +1,9 @@
 from datetime import datetime, timezone
 
 import pytest
+from fake_provider import Raw, Reply
+from fake_provider.replies import complete
+from fake_provider.routes import ROUTES
 
 from stepframe._models.litellm import prices
 from stepframe._models.pricing import Counts, is_priced, price
@@ -87,3 +90,58 @@ def test_the_bundled_table_reads_the_same_without_litellm(sample):
             )
     assert prices._bundled("gpt-4o-mini")["input_cost_per_token"] == 1.5e-07
     assert prices.table_entry("gpt-9") == {}
+
+
+def cost(server, make, route, model, old=b"", new=b"", **options):
+    """The cost of one reply, whose usage is rewritten in the provider's own words."""
+
+    def respond(request):
+        usage = {"prompt": 10_000, "completion": 1000, "cache_write": 4000}
+        reply = complete(Reply("Hello.", usage=usage), request, server.memory)
+        body = b"".join(ROUTES[request.route].protocol.events(reply, request, server.memory))
+        assert old in body
+        return Raw(body.replace(old, new + old) if old else body)
+
+    server.respond = respond
+    return make(route, model, **options).run("Hi").usage["usd"]
+
+
+@pytest.mark.parametrize(
+    ("route", "model", "old", "new", "factor"),
+    [
+        ("gemini", None, b'"promptTokenCount"', b'"serviceTier":"priority",', 1.8),
+        ("vertex", None, b'"promptTokenCount"', b'"trafficType":"ON_DEMAND_PRIORITY",', 1.8),
+        ("anthropic", "anthropic/claude-opus-5-5", b'"input_tokens"', b'"speed":"fast",', 2),
+        (
+            "anthropic",
+            "anthropic/claude-opus-5-5",
+            b'"input_tokens"',
+            b'"inference_geo":"us",',
+            1.1,
+        ),
+    ],
+)
+def test_a_dearer_way_to_be_served(route, model, old, new, factor, server, make):
+    usual = cost(server, make, route, model)
+    assert cost(server, make, route, model, old, new) == pytest.approx(usual * factor)
+
+
+def test_the_tier_that_was_asked_for_holds_unless_the_reply_names_one(server, make):
+    usual, tier = cost(server, make, "gemini", None), {"service_tier": "priority"}
+    assert cost(server, make, "gemini", None, **tier) == pytest.approx(usual * 1.8)
+    demoted = (b'"promptTokenCount"', b'"serviceTier":"standard",')
+    assert cost(server, make, "gemini", None, *demoted, **tier) == usual
+
+
+def test_a_vertex_region_costs_more(server, make):
+    usual = cost(server, make, "vertex-claude", None)
+    regional = cost(server, make, "vertex-claude", None, vertex_location="us-east5")
+    assert regional == pytest.approx(usual * 1.1)
+
+
+@pytest.mark.parametrize("route", ["openai", "responses"])
+def test_a_12_hour_cache_write(route, server, make):
+    model = "gpt-6-luna" if route == "openai" else None
+    long = (b'"cache_write_tokens"', b'"cache_write_tokens_details":{"ttl_12h_tokens":3000},')
+    extra = cost(server, make, route, model, *long) - cost(server, make, route, model)
+    assert extra == pytest.approx(3000 * (2.5e-07 - 1.25e-07))

@@ -1,19 +1,16 @@
 """LiteLLM's own stream, which serves other providers and the users of its callbacks and cache."""
 
-import json
 import os
 import threading
 from itertools import islice
 
 import pytest
 from fake_provider import Fail, Raw, Reply
-from fake_provider.client_side import Weather, deltas_before, forecasts, until
+from fake_provider.client_side import deltas_before, forecasts, until
 from fake_provider.raw import DONE, chunk, stream
-from PIL import Image
 from support.agents import joined
 
 from stepframe import (
-    Agent,
     AuthError,
     ContextOverflow,
     ModelError,
@@ -22,8 +19,6 @@ from stepframe import (
 )
 from stepframe._models import http
 from stepframe._models.litellm import loading
-from stepframe._models.providers import registry
-from stepframe.schema import Str, structured_outputs_gen
 
 OTHER = "lm_studio/local"  # a provider whose stream we do not read
 ROUTES = ("openai", "responses", "anthropic", "gemini", "deepseek")
@@ -68,11 +63,6 @@ def log(litellm, monkeypatch):
     for name in ("stream", "astream"):
         monkeypatch.setattr(http, name, lambda post: pytest.fail("LiteLLM was passed by"))
     return litellm.callbacks[0]
-
-
-@pytest.fixture
-def weather():
-    return Weather()
 
 
 @pytest.mark.parametrize(
@@ -292,52 +282,3 @@ def test_settings_are_left_as_they_were(model, litellm, server, make, via, monke
     assert plain_settings(litellm).items() >= settings.items()
     assert dict(os.environ) == environment
     assert not any(getattr(litellm, name) for name in CALLBACK_LISTS)
-
-
-# We always read Cohere, so test_providers.py compares its request with LiteLLM's directly.
-NAMES = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-5-5", "gemini": "gemini-3.5-flash"}
-MODELS = [
-    f"{provider}/{NAMES.get(provider, 'some-model')}"
-    for provider in sorted(registry.ROUTES.keys() - {"cohere", "cohere_chat"})
-]
-OF_THE_CLIENT = ("x-stainless", "user-agent", "accept", "connection", "content-length")
-
-
-@pytest.mark.parametrize("model", [*MODELS, "gpt-6-luna"])
-def test_an_agent_sends_the_same_either_way(model, litellm, server, via, weather):
-    provider = model.partition("/")[0]
-    params = server.params(provider if provider in NAMES else "openai", model)
-    call = {"name": "forecast", "arguments": '{"city": "Oslo"}'}
-    server.strict = False  # this compares two clients; the rules have tests of their own
-    server.respond = lambda request: Fail(400, "Seen.")
-    for wrapped in ({}, {"logger_fn": lambda details: None}):
-        agent = Agent(
-            tools=[weather.forecast], max_tokens=50, drop_params=True, **params, **wrapped
-        )
-        agent.messages = [
-            {"role": "system", "content": "Be brief."},
-            {"role": "user", "content": "Blåbær?"},
-            {"role": "assistant", "tool_calls": [{"id": "abcdefghi", "function": call}]},
-            {"role": "tool", "tool_call_id": "abcdefghi", "content": "Sunny."},
-        ]
-        with pytest.raises(ModelError, match="Seen"):
-            via.run(
-                agent,
-                ["And here?", Image.new("RGB", (4, 4))],
-                json_mode=structured_outputs_gen("report", [Str("city")]),
-                stop_words=["END"],
-                options={"extra_headers": {"x-team": "blue"}},
-            )
-
-    def essence(request):
-        headers = {name.lower(): value for name, value in request.headers.items()}
-        headers = {k: v for k, v in headers.items() if not k.startswith(OF_THE_CLIENT)}
-        return request.path, headers, json.dumps(request.body, indent=1, sort_keys=True)
-
-    ours, theirs = map(essence, server.requests)
-    assert ours == theirs
-
-
-def test_litellms_mock_response_is_a_whole_reply(make, server, via):
-    result = via.run(make(mock_response="A mock reply."), "Hi")
-    assert (result.text, result.reason, server.requests) == ("A mock reply.", "stop", [])

@@ -3,31 +3,25 @@
 import json
 
 import pytest
-from fake_provider import Call, Fail, Reply
-from fake_provider.client_side import Weather, forecasts
+from fake_provider import CLOUDS, Call, Fail, Reply
+from fake_provider.client_side import forecasts
 from PIL import Image
 from pydantic import BaseModel, Field
 from support.agents import ROUTES, joined, of_type
 
 from stepframe import Agent, AuthError, ContextOverflow, ModelError, OutputError, RateLimitError
 from stepframe._models import http
-from stepframe._models.litellm import loading
-from stepframe._models.litellm.request import build_post
-from stepframe._models.providers import registry
 from stepframe.schema import Int, Nullable, Str, structured_outputs_gen
 
-MODELS = [(route, None) for route in (*ROUTES, "llamacpp")] + [
+MODELS = [(route, None) for route in (*ROUTES, *CLOUDS, "llamacpp")] + [
     ("anthropic", "anthropic/claude-haiku-4-5"),
     ("gemini", "gemini/gemini-2.5-flash"),
     ("deepseek", "deepseek/deepseek-chat"),
+    ("bedrock", "bedrock/us.amazon.nova-pro-v1:0"),
+    ("ollama", "ollama/qwen3:4b"),
     ("llamacpp", "hosted_vllm/local"),
 ]
 every_model = pytest.mark.parametrize(("route", "model"), MODELS)
-
-
-@pytest.fixture
-def weather():
-    return Weather()
 
 
 @every_model
@@ -80,10 +74,10 @@ def test_reasoning_goes_back_after_the_frame_was_filtered(route, key, server, ma
     assert route == "gemini" or ("Try A." in sent and "Try B." in sent)
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_a_refusal_is_told_from_an_answer(route, server, make, via):
-    if route == "cohere":
-        pytest.skip("Cohere's stream has no way to mark a refusal")
+    if route in ("cohere", "ollama"):
+        pytest.skip("its stream has no way to mark a refusal")
     server.script(*[Reply(refusal="I will not.")] * 2, "Fine.")
     agent = make(route)
     deltas = via.chat(agent, "Do it.")
@@ -94,14 +88,14 @@ def test_a_refusal_is_told_from_an_answer(route, server, make, via):
     assert via.run(agent, "Something else.").text == "Fine."
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_missing_usage_is_estimated_and_says_so(route, server, make, via):
     server.script(Reply("Some words in a row.", usage=None))
     usage = via.run(make(route), "Hello there").usage
     assert usage["estimated"] and usage["prompt_tokens"] > 0 and usage["completion_tokens"] > 0
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_errors_are_the_same_for_every_provider(route, server, make, via):
     agent = make(route, retries=0)
     for status, message, kind in [
@@ -175,7 +169,9 @@ def test_structured_output_alone(schema, route, model, server, make, via):
 
 
 def forces(request):
-    choice = request.body.get("tool_choice") or request.body.get("toolConfig") or "auto"
+    config = request.body.get("toolConfig") or {}
+    choice = config.get("toolChoice") or config.get("functionCallingConfig") or "auto"
+    choice = request.body.get("tool_choice") or choice
     return "auto" not in json.dumps(choice).lower()
 
 
@@ -185,7 +181,9 @@ def test_a_forced_tool_holds_for_one_step(choice, route, model, server, make, vi
     server.script(Reply(calls=forecasts("Oslo"), reasoning="Must."), "Sunny.")
     via.run(make(route, model, tools=[weather.forecast]), "Oslo?", tool_choice=choice)
     first, second = server.requests
-    if route == "deepseek" or (route, model) == ("anthropic", None):  # it can only be asked
+    if (
+        route in ("deepseek", "ollama") or "claude-sonnet-5-5" in first.model
+    ):  # it can only be asked
         assert forces(first) or "Call" in first.texts[-1][1]
     else:
         assert forces(first)
@@ -278,53 +276,3 @@ def test_a_parameter_that_only_the_server_refuses_names_drop_params(server, make
     server.script(Fail(400, "Unsupported parameter: 'seed' is not supported with this model."))
     with pytest.raises(ModelError, match="drop_params=True"):
         via.run(make(seed=1), "Hi")
-
-
-OWN_ROUTE = {"anthropic": "anthropic", "gemini": "gemini", "cohere": "cohere"}
-OWN_ROUTE |= {"cohere_chat": "cohere"}
-NAMES = {
-    "openai": "gpt-4o-mini",
-    "anthropic": "claude-sonnet-5-5",
-    "gemini": "gemini-3.5-flash",
-    "cohere": "command-a-03-2025",
-    "cohere_chat": "command-a-03-2025",
-    "xai": "grok-3-mini",
-}
-READ_BY_US = [f"{name}/{NAMES.get(name, 'some-model')}" for name in sorted(registry.ROUTES)]
-
-
-@pytest.mark.parametrize("model", [*READ_BY_US, "openai/responses/gpt-6-luna"])
-def test_our_request_is_the_one_that_litellm_sends(model, server, monkeypatch):
-    provider = model.partition("/")[0]
-    monkeypatch.setenv("OPENAI_API_KEY", "a-key-that-is-for-openai-alone")
-    call = {"id": "abcdefghi", "type": "function", "function": {"name": "f", "arguments": "{}"}}
-    schema = {"type": "object", "properties": {"city": {"type": "string"}}}
-    arguments = server.params(OWN_ROUTE.get(provider, "openai"), model) | {
-        "messages": [
-            {"role": "system", "content": "Be brief."},
-            {"role": "user", "content": "Blåbær?"},
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": "abcdefghi", "content": "Yes."},
-        ],
-        "tools": [{"type": "function", "function": {"name": "f", "parameters": schema}}],
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        "max_retries": 0,
-        "max_tokens": 50,
-        "drop_params": True,
-        "timeout": 30,
-        "extra_headers": {"x-team": "blue"},
-        "extra_body": {"our_flag": 1},
-    }
-    server.strict = False  # this compares two clients; the rules have tests of their own
-    server.respond = lambda request: Fail(400, "Seen.")
-    with pytest.raises(ModelError, match="Seen"):
-        list(http.stream(build_post(json.loads(json.dumps(arguments)), provider)))
-    with loading.quiet(), pytest.raises(Exception, match="Seen"):
-        list(loading.litellm().completion(**arguments))
-
-    ours, theirs = server.requests
-    assert (ours.path, ours.body) == (theirs.path, theirs.body)
-    for name in ("authorization", "x-api-key", "x-goog-api-key", "anthropic-beta", "x-team"):
-        assert ours.headers[name] == theirs.headers[name], name
-    assert arguments["api_key"] in str(ours.headers) + ours.path

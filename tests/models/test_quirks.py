@@ -4,7 +4,7 @@ import json
 
 import pytest
 from fake_provider import Call, Fail, Raw, Reply
-from fake_provider.client_side import Weather, deltas_before, forecasts
+from fake_provider.client_side import deltas_before, forecasts
 from fake_provider.protocols.sse import event
 from fake_provider.raw import DONE, chunk, fragment, stream
 from support.agents import joined, of_type
@@ -14,11 +14,6 @@ from stepframe import AuthError, ContextOverflow, ModelError, RateLimitError
 OSLO = '{"city": "Oslo"}'
 CALL = fragment("forecast", OSLO, index=0, id="a")
 PRICES = {"input": 1e6, "output": 2e6}  # 1 and 2 USD a token
-
-
-@pytest.fixture
-def weather():
-    return Weather()
 
 
 @pytest.fixture
@@ -158,6 +153,12 @@ def test_groqs_error_in_the_stream_keeps_its_status(server, make, via):
     [
         ("gemini", 400, "API key not valid. Pass another.", AuthError),
         ("gemini", 400, "The input token count (9) exceeds the maximum (8).", ContextOverflow),
+        (
+            "vertex",
+            400,
+            "the input token count is 9 but model only supports up to 8",
+            ContextOverflow,
+        ),
         ("anthropic", 400, "prompt is too long: 9 tokens > 8 maximum", ContextOverflow),
         ("deepseek", 400, "The maximum context length is 8 tokens.", ContextOverflow),
         ("llamacpp", 400, "the request exceeds the available context size", ContextOverflow),
@@ -170,7 +171,41 @@ def test_a_400_is_told_by_its_words(route, status, message, kind, server, make, 
     assert (type(raised), raised.message) == (kind, message)
 
 
+def test_openrouters_upstream_error_is_read(server, make, via):
+    raw = json.dumps({"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}})
+    error = {"message": "Provider returned error", "code": 400, "metadata": {"raw": raw}}
+    server.script(Fail(400, "", body={"error": error}))
+    with pytest.raises(ContextOverflow, match="9 tokens > 8"):
+        via.run(make("openai", "openrouter/some/model"), "Hi")
+
+
+def test_too_many_tokens_in_a_stream_is_throttling(server, make, via):
+    server.script(
+        stream({"error": {"message": "Too many tokens, please wait before trying again."}})
+    )
+    with pytest.raises(RateLimitError):
+        via.run(make(retries=0), "Hi")
+
+
+def test_a_relays_stop_does_not_hide_the_real_reason(server, make, via):
+    last = chunk("stop", content="Half")
+    last["choices"][0]["native_finish_reason"] = "MALFORMED_FUNCTION_CALL"
+    server.script(stream(last, DONE))
+    with pytest.raises(ModelError, match="malformed"):
+        via.run(make("direct", retries=0), "Hi")
+
+
 # Responses
+
+
+@pytest.mark.parametrize(
+    "code", ["bio_policy", "invalid_image", "image_too_large", "failed_to_download_image"]
+)
+def test_a_policy_refusal_or_a_bad_image_is_final(code, server, make, via):
+    server.script(response(ending="failed", error={"code": code, "message": "No"}))
+    with pytest.raises(ModelError, match="No"):
+        via.run(make("responses", fallback_models=["openai/gpt-4o"]), "Hi")
+    assert len(server.requests) == 1
 
 
 def response(*events, ending="completed", **fields):

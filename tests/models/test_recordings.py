@@ -1,7 +1,10 @@
 """Real providers' recorded replies, through `Agent`."""
 
+import base64
 import json
 import os
+import re
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -15,7 +18,9 @@ FOLDER = os.environ.get("STEPFRAME_RECORDINGS")
 FILES = sorted(Path(FOLDER).glob("*/*.json")) if FOLDER else []
 CASES = [(file, False) for file in FILES]
 CASES += [(file, True) for file in FILES if file.parent.name == "openai-chat"]
-ROUTES = {"openai-chat": "openai", "openai-responses": "responses"}
+MORE = sorted(Path(FOLDER).with_name("more-recordings").glob("*/*.json")) if FOLDER else []
+NOT_A_REPLY = ("user", "developer", "function_call_output")
+ROUTES = {"bedrock-converse": "bedrock", "openai-chat": "openai", "openai-responses": "responses"}
 
 
 class Anything(Tool):
@@ -41,7 +46,7 @@ def lenient(server, monkeypatch):
 def test_the_recordings_are_there():
     if not FOLDER:
         pytest.skip("set STEPFRAME_RECORDINGS to a folder of recorded provider replies")
-    assert FILES
+    assert FILES and MORE
 
 
 @pytest.mark.parametrize(
@@ -100,3 +105,107 @@ def test_recording(file, direct, lenient, via):
         owed += expect.get("signatures", ())
         if case["model"].startswith("deepseek/"):
             owed.append(expect["reasoning"])
+
+
+def replies_in(request):
+    """Each reply in a request's history, as the list of its blocks."""
+    body = request if isinstance(request, dict) else request.body
+    if "input" in body:
+        runs = groupby(
+            body["input"], lambda item: item.get("role", item.get("type")) in NOT_A_REPLY
+        )
+        return [list(run) for is_other, run in runs if not is_other]
+    turns = body.get("messages") or body["contents"]
+    turns = [turn for turn in turns if turn["role"] in ("assistant", "model")]
+    return [turn.get("parts") or turn.get("content") for turn in turns]
+
+
+def kind_of(block):
+    if block.get("thought"):
+        return "thought"
+    keys = [key for key in block if key != "thoughtSignature"]
+    return block.get("type") or {"citationsContent": "text"}.get(keys[0], keys[0])
+
+
+def text_in(block):
+    if kind_of(block) not in ("text", "message"):
+        return ""
+    inner = block.get("citationsContent", block)
+    return inner.get("text") or "".join(part["text"] for part in inner.get("content", ()))
+
+
+def covers(ours, theirs):
+    """Whether ours has all that theirs has, in which long values may have been shortened."""
+    if isinstance(theirs, dict):
+        return all(covers(ours.get(key), value) for key, value in theirs.items() if value)
+    if isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(covers, ours, theirs))
+    # The recorder also straightened quotes and dashes.
+    ours, theirs = (re.sub("[-'’–]", "", str(value)) for value in (ours, theirs))
+    return ours == theirs or ("...[" in theirs and ours.startswith(theirs.partition("...[")[0]))
+
+
+def squeezed(text):
+    return "".join(text.split())
+
+
+@pytest.mark.parametrize("callback", [False, True], ids=["ours", "wrapper"])
+@pytest.mark.parametrize("file", MORE, ids=[file.stem for file in MORE])
+def test_a_recorded_reply_goes_back_as_it_came(file, callback, lenient, via):
+    case = json.loads(file.read_text(encoding="utf-8"))
+    if callback and "deepseek" in case["model"]:
+        pytest.skip("LiteLLM does not stream a Responses model that it does not know")
+    route, exchanges = ROUTES.get(case["protocol"], case["protocol"]), case["exchanges"]
+    params = lenient.params(route, case["model"])
+    params |= {"logger_fn": lambda details: None} if callback else {}
+    params |= {"store": True} if route == "responses" else {}  # as some of these were recorded
+    names = {call["name"] for each in exchanges for call in each["expect"]["tool_calls"]}
+    steps = []
+    tools = [Anything(name) for name in sorted(names)]
+    agent = Agent(retries=0, tools=tools, after_step=steps.append, prompt_caching=False, **params)
+    for each in exchanges:
+        body = each.get("body") or base64.b64decode(each["body_base64"])
+        lenient.script(Raw(body, each["status"], each["content_type"]))
+    lenient.respond = lambda request: "Bye."
+    deltas = []
+    while len(steps) <= len(exchanges):
+        deltas.append(via.chat(agent, "Go on."))
+    assert all(turn[-1]["reason"] == "stop" for turn in deltas)
+
+    expects = [each["expect"] for each in exchanges]
+    every = [delta for turn in deltas for delta in turn]
+    assert joined(every, "reasoning") == "".join(expect["reasoning"] for expect in expects)
+    for number, (step, expect) in enumerate(zip(steps, expects, strict=False)):
+        assert expect["text"] in (step.text, "") or squeezed(step.text) == squeezed(expect["text"])
+        assert [(call.tool_call_id, call.name, call.arguments) for call in step.tool_calls] == [
+            (call["id"], call["name"], call["arguments"]) for call in expect["tool_calls"]
+        ]
+        usage = dict(expect["usage"])
+        usage["prompt_tokens"] += expect.get("tool_prompt_tokens", 0)
+        assert {key: step.usage[key] for key in usage} == {k: n or 0 for k, n in usage.items()}
+        assert not step.usage["estimated"]
+
+        following = lenient.requests[number + 1]
+        assert all(value.encode() in following.raw for value in expect.get("signatures", ()))
+        if route == "ollama":
+            sent = following.body["messages"][-1 - max(len(step.tool_calls), 1)]
+            assert (sent["content"], sent.get("thinking", "")) == (step.text, expect["reasoning"])
+            continue
+        blocks, kinds, text = replies_in(following)[-1], expect["blocks"], expect["text"]
+        if number and expects[number - 1]["finish_raw"] == "pause_turn":  # the two are one turn
+            kinds, text = expects[number - 1]["blocks"] + kinds, expects[number - 1]["text"] + text
+        blocks = [block for block in blocks if block.get("text") != "" or block.get("thought")]
+        merged = [kind for kind, _ in groupby(kinds)]  # a blank text block joins the one before
+        assert [kind for kind, _ in groupby(map(kind_of, blocks))] == merged
+        assert [kind_of(b) for b in blocks if kind_of(b) != "text"] == [
+            kind for kind in kinds if kind != "text"
+        ]
+        assert "".join(map(text_in, blocks)) == text
+        assert [b.get("phase") for b in blocks if kind_of(b) == "message"] == expect.get(
+            "phases", [None] * kinds.count("message")
+        )
+
+        # What the provider accepted from another client, where that client kept every block.
+        accepted = exchanges[number + 1]["request"] if number + 1 < len(exchanges) else None
+        if accepted and list(map(kind_of, theirs := replies_in(accepted)[-1])) == kinds:
+            assert covers(blocks, theirs)

@@ -4,7 +4,7 @@ import time
 from email.utils import formatdate
 
 import pytest
-from fake_provider import Fail, FakeProvider, Raw, Reply
+from fake_provider import CLOUDS, Fail, FakeProvider, Raw, Reply
 from fake_provider.client_side import Weather, deltas_before, forecasts
 from support.agents import ROUTES, joined, of_type, params_for
 
@@ -38,7 +38,7 @@ def spare():
         assert not provider.refused
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_passing_failures_are_retried_with_the_same_request(route, server, make, via):
     statuses = [408, 409, 429, 500, 502, 503, 529]
     faults = [Reply("Hi", cut_after=0), Reply("Hi", error_after=0), Raw(""), Reply("")]
@@ -48,7 +48,7 @@ def test_passing_failures_are_retried_with_the_same_request(route, server, make,
     assert len({request.raw for request in server.requests}) == 1
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 @pytest.mark.parametrize(("setup", "requests"), [({}, 3), ({"retries": 0}, 1)])
 def test_retries_happen_in_one_place(setup, requests, route, server, make, via, waits):
     server.respond = lambda request: DOWN
@@ -102,6 +102,9 @@ HINTS = {
     "on a 503": ("direct", Fail(503, "Wait", {"retry-after": 17}), 17),
     "none at all": ("direct", Fail(429, "Wait", {"retry-after": 0}), 0),
     "ms first": ("openai", Fail(429, "Wait", {"retry-after-ms": 1500, "retry-after": 9}), 1.5),
+    "in words": ("responses", Fail(429, "Please try again in 11.054s. Visit us."), 11.054),
+    "in ms": ("openai", Fail(429, "Please try again in 250ms."), 0.25),
+    "Azure's words": ("azure", Fail(429, "Please retry after 7 seconds."), 7),
     "in the body": ("gemini", Fail(429, "", body={"error": {"details": [GEMINI_HINT]}}), 17),
 }
 
@@ -145,7 +148,7 @@ def test_what_waiting_cannot_fix_goes_to_the_fallback(failure, server, spare, ma
     assert waits == []
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_the_request_is_retried_and_never_the_tools(route, server, make, via):
     weather = Weather()
     server.script(Reply(calls=forecasts("Rome"), cut_after=1), Reply(calls=forecasts("Oslo")))
@@ -158,13 +161,19 @@ def test_the_request_is_retried_and_never_the_tools(route, server, make, via):
     assert [text for _, text in server.requests[-1].results] == ["Sunny in Oslo"]
 
 
+def test_reasoning_that_was_shown_is_taken_back_by_a_retry_delta(server, make, via):
+    server.script(Reply("Hi", reasoning="One two three", cut_after=3), DOWN, "Hello.")
+    kinds = [delta["type"] for delta in via.chat(make("direct"), "Hi")]
+    assert kinds == ["reasoning", "reasoning", "retry", "text", "done"]
+
+
 def test_a_retry_is_not_a_step(server, make, via):
     server.script(DOWN, DOWN, "Hello.")
     deltas = via.chat(make("direct", max_steps=1), "Hi")
     assert {delta["step"] for delta in deltas} == {1} and not of_type(deltas, "retry")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 @pytest.mark.parametrize("fault", ["cut_after", "end_after", "error_after"])
 def test_chat_does_not_repeat_what_it_has_shown(fault, route, server, spare, make, via):
     server.script(Reply("word " * 20, **{fault: 8}), "Whole.")
@@ -177,7 +186,7 @@ def test_chat_does_not_repeat_what_it_has_shown(fault, route, server, spare, mak
     assert via.chat(agent)[-1]["text"] == "Whole."
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_run_has_shown_nothing_so_it_retries(route, server, make, via):
     server.script(Reply("word " * 20, cut_after=8), "Whole.")
     agent = make(route, prices=PRICES)

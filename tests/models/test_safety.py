@@ -8,7 +8,7 @@ import tracemalloc
 from itertools import chain, repeat
 
 import pytest
-from fake_provider import Call, Fail, FakeProvider, Raw, Reply
+from fake_provider import CLOUDS, Call, Fail, FakeProvider, Raw, Reply
 from fake_provider.client_side import Weather, deltas_before, finish_program, start_program
 from fake_provider.raw import DONE, chunk, fragment, stream
 from support.agents import ROUTES, joined, of_type, params_for
@@ -156,11 +156,29 @@ def test_a_whole_program_prints_nothing_and_asks_no_other_host(server, tmp_path)
     assert len(server.requests) == 6 * len(models)
 
 
-@pytest.mark.parametrize(("route", "model"), [("anthropic", None), ("direct", None)])
-def test_a_redirect_is_not_followed(route, model, server, elsewhere, make, via):
-    server.script(Fail(307, "Moved", {"location": elsewhere.url + "/v1/chat/completions"}))
+OTHERS = [("openai", f"{name}/some-model") for name in ("azure_ai", "databricks", "litellm_proxy")]
+
+
+@pytest.mark.parametrize(("route", "model"), [*EVERY_WAY, *OTHERS, *((r, None) for r in CLOUDS)])
+def test_a_redirect_is_not_followed(route, model, either_stream, server, elsewhere, make, via):
+    server.respond = lambda request: Fail(307, "Moved", {"location": elsewhere.url + request.path})
     with pytest.raises(ModelError):
-        via.run(make(route, model, retries=0), "Hi")
+        via.run(make(route, model, retries=0, **({} if route == "direct" else either_stream)), "Hi")
+    assert server.requests
+
+
+@pytest.mark.parametrize(("route", "model"), [("anthropic", None), WRAPPED])
+def test_no_variable_in_a_traceback_holds_a_key(route, model, server, via, monkeypatch):
+    monkeypatch.setenv("STRIPE_SECRET_KEY", KEY[::-1])
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("LM_STUDIO_API_KEY", KEY)
+    server.script(Fail(400, "No"))
+    with pytest.raises(ModelError) as raised:
+        via.run(with_key(server, route, model, None), "Hi")
+    frames = [frame for frame, _ in traceback.walk_tb(raised.tb)][1:]
+    shown = repr([frame.f_locals for frame in frames])
+    assert KEY not in shown and KEY[::-1] not in shown
+    assert raised.value.__context__ is None
 
 
 @pytest.mark.parametrize("route", ["openai", "anthropic", "gemini"])

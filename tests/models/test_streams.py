@@ -3,9 +3,11 @@
 import json
 
 import pytest
-from fake_provider import Call, Raw, Reply
-from fake_provider.client_side import Weather, deltas_before, forecasts, until
+from fake_provider import CLOUDS, Call, Raw, Reply
+from fake_provider.client_side import deltas_before, forecasts, until
 from fake_provider.raw import DONE, chunk, fragment, stream
+from fake_provider.replies import complete
+from fake_provider.routes import ROUTES as ENDPOINTS
 from support.agents import ROUTES, joined, of_type
 
 from stepframe import ModelError, OutputError
@@ -83,11 +85,6 @@ SHAPES = {
 }
 
 
-@pytest.fixture
-def weather():
-    return Weather()
-
-
 @pytest.mark.parametrize(("route", "finish"), [("openai", "tool_calls"), ("direct", "stop")])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_calls_are_assembled(shape, route, finish, server, make, via, weather):
@@ -100,7 +97,7 @@ def test_calls_are_assembled(shape, route, finish, server, make, via, weather):
     assert [text for _, text in server.requests[1].results] == [f"Sunny in {c}" for c in cities]
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_an_id_reused_in_a_later_step_is_a_new_call(route, server, make, via, weather):
     server.script(*(Reply(calls=[Call(F, {"city": c}, id="call00000")]) for c in BOTH), "Done.")
     via.run(make(route, tools=[weather.forecast]), "Weather?")
@@ -117,7 +114,7 @@ def test_broken_arguments_are_not_guessed_at(arguments, route, server, make, via
     assert (weather.asked, deltas[-1]["text"]) == ([], "Sorry.")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_a_reply_cut_by_length_runs_no_call(route, server, make, via, weather):
     server.script(Reply("Let me", forecasts(*BOTH), finish="length"), "Fine.")
     agent = make(route, tools=[weather.forecast])
@@ -128,7 +125,7 @@ def test_a_reply_cut_by_length_runs_no_call(route, server, make, via, weather):
     assert weather.asked == []
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_length_spent_on_reasoning_is_not_retried(route, server, make, via):
     server.script(*[Reply(reasoning="Hmm", finish="length")] * 2, "Fine.")
     agent = make(route)
@@ -140,9 +137,16 @@ def test_length_spent_on_reasoning_is_not_retried(route, server, make, via):
 
 # How many events of a reply with two calls come before the one that says it is whole.
 BEFORE_FINISH = {"responses": 12, "anthropic": 11, "gemini": 2, "cohere": 9, "mistral": 1}
+BEFORE_FINISH |= {
+    "azure-responses": 12,
+    "vertex": 2,
+    "vertex-claude": 11,
+    "bedrock": 11,
+    "ollama": 2,
+}
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 @pytest.mark.parametrize("fault", ["cut_after", "end_after", "error_after"])
 def test_a_reply_broken_at_any_event_runs_no_call(fault, route, server, make, via, weather):
     agent = make(route, tools=[weather.forecast], retries=0)
@@ -170,7 +174,7 @@ NOT_ANSWERS = {
 }
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_what_is_no_answer_is_a_failure(route, server, make, via):
     agent = make(route, retries=0)
     for name, reply in NOT_ANSWERS.items():
@@ -181,7 +185,7 @@ def test_what_is_no_answer_is_a_failure(route, server, make, via):
     assert via.run(agent).text == "Fine."
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_an_error_event_gives_the_providers_message(route, server, make, via):
     server.script(Reply("One two three", error_after=1))
     with pytest.raises(ModelError) as raised:
@@ -206,7 +210,7 @@ def test_a_damaged_event_is_not_skipped(damage, server, make, via):
         via.run(make("direct", retries=0), "Should I pay?")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_pings_are_not_progress(route, server, make, via):
     server.script(Reply("Hello", stall_after=1))
     with pytest.raises(ModelError, match="timeout"):
@@ -245,7 +249,27 @@ def test_framing_and_packet_boundaries_do_not_matter(size, newline, server, make
     assert via.run(make("direct", retries=0), "Hi").text == text + "!"
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [*ROUTES, *CLOUDS])
 def test_equal_chunks_are_valid_output(route, server, make, via):
     server.script(Reply(chunks=["hello "] * 150))
     assert joined(via.chat(make(route), "Repeat.")) == "hello " * 150
+
+
+UNKNOWN = [
+    b"x-trace: 7\n\n",
+    b"nocolon\n\n",
+    b"event: keepalive\ndata: still here\n\n",
+    b'event: telemetry\ndata: {"error": "of the meter, and not of the reply"}\n\n',
+    b'event: new\ndata: {"type": "new"}\n\n',
+]
+
+
+@pytest.mark.parametrize("route", ["direct", "anthropic", "responses", "gemini", "cohere"])
+def test_unknown_fields_and_events_are_ignored(route, server, make, via):
+    def respond(request):
+        reply = complete(Reply("One two."), request, server.memory)
+        events = ENDPOINTS[request.route].protocol.events(reply, request, server.memory)
+        return Raw(b"".join(b"".join([*UNKNOWN, b"x-span: 1\n", event]) for event in events))
+
+    server.respond = respond
+    assert via.run(make(route, retries=0), "Count.").text == "One two."

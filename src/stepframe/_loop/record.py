@@ -12,6 +12,7 @@ from stepframe._history.rows import Row, new_call_id
 from stepframe._loop.request import Answer
 from stepframe._loop.turn import Turn
 from stepframe._models.call_fragments import RawCall
+from stepframe._models.tool_schemas import rename_arguments
 from stepframe._tools.arguments import read_arguments
 from stepframe._types.json import Json, dumps, fix_surrogates, parse, shorten
 from stepframe._types.results import Citation, CitedBy, Source
@@ -19,7 +20,13 @@ from stepframe._types.results import Citation, CitedBy, Source
 
 def record(turn: Turn, answer: Answer) -> list[Row]:
     reply, history = answer.reply, turn.history
-    data = {"model": answer.model, **reply.provider_data()}
+    raw_calls = reply.calls if reply.finish == "stop" else []
+    for number, raw in enumerate(raw_calls):
+        raw.id = fix_surrogates(raw.id)
+        while not raw.id or raw.id in history.ids:
+            raw.id = new_call_id(reply.seed and f"{reply.seed}/{number}/{raw.id}")
+        history.ids.add(raw.id)
+    data = {"model": answer.model, **reply.provider_data(raw_calls)}
     if answer.prepared.prefix:
         data["prefix"] = answer.prepared.prefix
     # Every row of the step holds the data, so that it survives any filter.
@@ -31,32 +38,27 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
     }
     rows: list[Row] = []
     opened: dict[str, OpenCall] = {}
-    raw_calls = reply.calls if reply.finish == "stop" else []
     if reply.text.strip() or not raw_calls:
         rows.append(Row("assistant", reply.text, citations=_citations(answer, history), **shared))
     if reply.finish == "length":
         rows[0] = replace(rows[0], status="partial", provider_data=None)
     for raw in raw_calls:
-        call_id = fix_surrogates(raw.id)
-        while not call_id or call_id in history.ids:
-            call_id = new_call_id(reply.seed and f"{reply.seed}/{len(opened)}/{call_id}")
-        history.ids.add(call_id)
-        if raw.signed:
-            data.setdefault("signed_calls", {})[call_id] = raw.signed
-        arguments, call = _open(raw, turn)
+        arguments, call = _open(raw, turn, answer.prepared.parameter_names.get(raw.name))
         call.plan = "" if opened else reply.text
-        opened[call_id] = call
-        content = {"name": fix_surrogates(raw.name), "id": call_id}
+        opened[raw.id] = call
+        content = {"name": fix_surrogates(raw.name), "id": raw.id}
         rows.append(Row("tool", content, arguments, status="pending", **shared))
     rows[0] = replace(rows[0], **answer.cells(turn))
     history.append(*rows, calls=opened)
     return rows
 
 
-def _open(raw: RawCall, turn: Turn) -> tuple[Json, OpenCall]:
+def _open(raw: RawCall, turn: Turn, renamed: dict[str, str] | None) -> tuple[Json, OpenCall]:
     offered = turn.turn_settings.offered
     spec = offered.get(raw.name)
     call = OpenCall(raw.arguments, spec.input_schema if spec else None)
+    if renamed:
+        call.raw = rename_arguments(call.raw, {new: old for old, new in renamed.items()})
     try:
         arguments = read_arguments(call.raw, spec)
         if dumps(arguments) != dumps(parse(call.raw)):

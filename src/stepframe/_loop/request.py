@@ -15,7 +15,6 @@ from stepframe._models.model import Model, Profile
 from stepframe._models.options import PORTABLE
 from stepframe._models.prepare import Draft, Prepared, estimate_tokens, prepare
 from stepframe._models.pricing import is_priced
-from stepframe._models.providers.registry import rules_of
 from stepframe._models.reply import Reply
 from stepframe._models.secrets import redact_error, secrets_in
 from stepframe._types.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
@@ -58,14 +57,18 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
     on_reply = watcher.asking(turn, draft, aside) if watcher else None
     targets = yield from _targets(turn, draft.options)
     pacer, first_error = PACER.get(), None
+    void = None  # why the reasoning that has been shown no longer counts
     for target in targets:
         prepared, failures = prepare(draft, target.options, target.profile), 0
-        reasons = rules_of(target.profile).finish_reasons
         while True:
             turn.ledger.check()
             while pacer and (delay := pacer.delay()) > 0:
                 yield effects.Sleep(delay)
-            reply = Reply(turn.step, reasons, draft.output is not None, prepared.markers)
+            if void:
+                yield {"type": "retry", "step": turn.step, "reason": void}
+            reply = Reply(
+                turn.step, prepared.finish_reasons, draft.output is not None, prepared.markers
+            )
             try:
                 answer = yield from _attempt(turn, target, prepared, reply, aside)
             except ModelError as failure:
@@ -82,6 +85,7 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
                     status=error.status,
                     message=error.message,
                 )
+            void = error.message if reply.has_reasoned and not aside else None
             limited = isinstance(error, RateLimitError)
             if not error.retryable or (error.retry_after or 0) > LONGEST_HINT:
                 break
@@ -112,7 +116,9 @@ def _attempt(
 
     def account(error: BaseException | None) -> Answer:
         estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
-        usage = reply.usage(estimate, target.prices or target.profile.entry, not target.prices)
+        entry = target.prices or target.profile.entry
+        own_rates = target.prices or "input_cost_per_token" in request
+        usage = reply.usage(estimate, entry, not own_rates, request.get("service_tier"))
         if replayed := reply.replayed:  # it was paid for when it was recorded
             usd = usage["usd"] if target.prices else replayed["usd"]
             turn.ledger.add_replayed(usd, replayed["seconds"])
@@ -143,7 +149,7 @@ def _attempt(
                 if not aside:
                     for delta in deltas:
                         yield delta
-            for delta in reply.end():
+            for delta in reply.end(prepared.may_be_empty):
                 if not aside:
                     yield delta
         except ModelError:

@@ -76,6 +76,9 @@ class Fragments:
                 kept.append(call)
         return kept
 
+    def at(self, index: int | None) -> RawCall | None:
+        return self._by_index.get(index)
+
     def add(self, fragment: Json) -> int:
         """Take one fragment, and return how many characters it added."""
         function = fragment.get("function") or {}

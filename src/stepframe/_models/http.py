@@ -16,9 +16,8 @@ from typing import Any
 
 from stepframe._models.errors import model_error, transient
 from stepframe._models.idle import IdleClock
-from stepframe._models.providers.chat import StreamParser
+from stepframe._models.providers.base import Api
 from stepframe._models.secrets import redact_error, redact_json, secrets_in
-from stepframe._models.sse import Decoder
 from stepframe._types.errors import AuthError, ModelError
 from stepframe._types.json import Json
 
@@ -37,16 +36,18 @@ class Post:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     body: bytes = field(repr=False)
-    parser: StreamParser
+    api: Api
     timeout: float | None
 
     def __post_init__(self) -> None:
-        self.clock, self._decoder = IdleClock(self.timeout), Decoder(self.parser)
+        self.parser = self.api.parser()
+        self.clock, self._decoder = IdleClock(self.timeout), self.api.decoder(self.parser)
         self.headers = {
             **{name.lower(): value.strip() for name, value in self.headers.items()},
             "content-type": "application/json",
             "accept-encoding": "identity",
         }
+        self.headers.pop("content-length", None)  # of the body before we changed it
         for name, value in self.headers.items():
             if not (value.isascii() and value.isprintable()):
                 kind = AuthError if secrets_in({name: value}) else ModelError

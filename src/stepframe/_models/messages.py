@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from stepframe._citations.markers import INSTRUCTION
 from stepframe._history.openai_messages import text_of
 from stepframe._history.rows import MAY_HAVE_RUN, ROLES
-from stepframe._models.providers.base import Provider
+from stepframe._models.blocks import is_unedited
 from stepframe._models.providers.registry import rules_of
 from stepframe._types.json import Json, encode
 
@@ -42,6 +42,7 @@ class ValidMessages:
         self._rules = rules_of(profile)
         self.messages: list[Json] = []
         self.sources: dict[str, str] = {}
+        self.row_ids: dict[str, str] = {}  # for each call that goes out under another id
         self._ids: set[str] = set()
         for at, message in enumerate(given):
             role = message.get("role") if isinstance(message, dict) else None
@@ -55,7 +56,7 @@ class ValidMessages:
                 self._add_step(
                     {**message, "content": content}, list(takewhile(_is_result, following))
                 )
-            elif content:
+            elif content or is_paused(message, profile):
                 self.messages.append({**message, "content": content})
                 self.messages[-1].pop("tool_calls", None)
 
@@ -69,7 +70,7 @@ class ValidMessages:
         return parts or None
 
     def _add_step(self, reply: Json, results: list[Json]) -> None:
-        own = reply.get("provider_data", {}).get("model") == self.profile.name
+        own = _is_own(reply, self.profile)
         calls, images = [], []
         self.messages.append(reply)
         for call in reply["tool_calls"]:
@@ -79,7 +80,7 @@ class ValidMessages:
                 results.remove(result)
             call_id = self._id(str(given_id), own)
             if call_id != given_id:
-                call = {**call, "id": call_id}
+                call, self.row_ids[call_id] = {**call, "id": call_id}, str(given_id)
             if not _NAME.fullmatch(name := call["function"]["name"]):
                 name = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "_"
                 call = {**call, "function": {**call["function"], "name": name}}
@@ -130,8 +131,19 @@ def _is_result(message: Any) -> bool:
     return isinstance(message, dict) and message.get("role") == "tool"
 
 
-def in_turns(messages: list[Json], rules: Provider) -> list[Json]:
+def _is_own(message: Json, profile: Profile) -> bool:
+    return bool(message.get("provider_data", {}).get("model") == profile.name)
+
+
+def is_paused(message: Json, profile: Profile) -> bool:
+    """Whether this model paused in this reply, and carries on from it when it is sent back."""
+    data = message.get("provider_data") or {}
+    return "paused" in data and _is_own(message, profile) and is_unedited(message, data)
+
+
+def in_turns(messages: list[Json], profile: Profile) -> list[Json]:
     """Fill the gaps where a provider needs the speakers to take turns."""
+    rules = rules_of(profile)
     turns: list[Json] = []
     speaker = None  # of the last message that was not a system message
     for message in messages:
@@ -142,6 +154,8 @@ def in_turns(messages: list[Json], rules: Provider) -> list[Json]:
                 continue
             # Refused there, or moved to the front, which would change the prefix.
             message, role = {**message, "role": "user"}, "user"
+        if speaker == "paused" and role == "assistant" and not _is_own(message, profile):
+            speaker = role
         if role == "assistant" and (
             speaker == role or (speaker is None and not rules.assistant_first)
         ):
@@ -149,7 +163,7 @@ def in_turns(messages: list[Json], rules: Provider) -> list[Json]:
         elif role == "user" and speaker == "tool" and not rules.user_after_result:
             turns.append({"role": "assistant", "content": "OK."})
         turns.append(message)
-        speaker = role
+        speaker = "paused" if role == "assistant" and is_paused(message, profile) else role
     if speaker in (None, "assistant"):
         turns.append({"role": "user", "content": "Continue."})
     return turns

@@ -71,6 +71,7 @@ class Profile:
         schema_with_tools: What `response_format` does to a request that also has tools.
         can_force_tool: Whether `tool_choice` can require a call. If not, the model is asked to.
         binds_reasoning: Whether reasoning becomes invalid once anything before it changes.
+        takes_cache_markers: Whether `prompt_caching` adds Claude's `cache_control` markers.
     """
 
     name: str
@@ -83,6 +84,7 @@ class Profile:
     can_force_tool: bool = True
     binds_reasoning: bool = False
     is_free: bool = False
+    takes_cache_markers: bool = False
 
     @staticmethod
     def of(model: Model, options: Json) -> Profile:
@@ -92,8 +94,11 @@ class Profile:
         return profile
 
 
-def profile_for(name: str, provider: str, entry: Json) -> Profile:
-    """`provider` is LiteLLM's name for it, or empty for a model outside LiteLLM."""
-    lower = name.lower()
-    rules = next(rules for rules in PROVIDERS if rules.serves(lower, provider))
-    return Profile(name, provider, rules.family, entry, **rules.abilities(lower, provider, entry))
+def profile_for(name: str, provider: str, entry: Json, base_model: str = "") -> Profile:
+    """`provider` is LiteLLM's name for it, or empty for a model outside LiteLLM.
+
+    `base_model` says which model is behind a name that does not, such as a deployment's.
+    """
+    known = (base_model or name).lower()
+    rules = next(rules for rules in PROVIDERS if rules.serves(known, provider))
+    return Profile(name, provider, rules.family, entry, **rules.abilities(known, provider, entry))

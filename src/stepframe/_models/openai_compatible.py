@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from stepframe._models import http
+from stepframe._models.blocks import without_blocks
 from stepframe._models.litellm.prices import table_entry
 from stepframe._models.model import Profile, profile_for
-from stepframe._models.providers.chat import ChatParser
+from stepframe._models.pricing import RATE_OPTIONS, with_own_rates
+from stepframe._models.providers.anthropic import RelayedClaude
+from stepframe._models.providers.base import Api
 from stepframe._types.json import Json, encode
 
-_FOR_LITELLM = {
+_NOT_FOR_THE_SERVER = {
     *("api_key", "api_base", "base_url", "api_version", "custom_llm_provider", "organization"),
     *("drop_params", "additional_drop_params", "allowed_openai_params", "ssl_verify", "caching"),
+    *("base_model", "finish_reasons", *RATE_OPTIONS),
 }
 
 
@@ -42,7 +47,9 @@ class OpenAICompatible:
 
     def profile(self, options: Json) -> Profile:
         """What the model accepts, as far as its name tells."""
-        return _profile(self.name)
+        profile = _profile(self.name, options.get("base_model") or "")
+        entry = with_own_rates(profile.entry, options)
+        return profile if entry is profile.entry else replace(profile, entry=entry)
 
     def stream(self, request: Json) -> Iterator[Json]:
         """Yield the chunks of one reply."""
@@ -54,14 +61,19 @@ class OpenAICompatible:
 
     def _post(self, request: Json) -> http.Post:
         body = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
-        given = {k: v for k, v in request.items() if k not in _FOR_LITELLM and v is not None}
+        given = {k: v for k, v in request.items() if k not in _NOT_FOR_THE_SERVER and v is not None}
         key = self._key or request.get("api_key")
         headers = {"authorization": f"Bearer {key.strip()}"} if key else {}
         headers |= {**given.pop("headers", {}), **given.pop("extra_headers", {})}
         timeout, extra = given.pop("timeout", None), given.pop("extra_body", {})
-        return http.Post(self._url, headers, encode(body | given | extra), ChatParser(), timeout)
+        if extra.get("tools") and "tools" in given:
+            extra = extra | {"tools": [*given["tools"], *extra["tools"]]}
+        if any("provider_blocks" in message for message in given["messages"]):  # of another API
+            given["messages"] = list(map(without_blocks, given["messages"]))
+        return http.Post(self._url, headers, encode(body | given | extra), Api(), timeout)
 
 
 @lru_cache(maxsize=256)
-def _profile(name: str) -> Profile:
-    return profile_for(name, "", table_entry(name))
+def _profile(name: str, base_model: str) -> Profile:
+    profile = profile_for(name, "", table_entry(base_model or name), base_model)
+    return replace(profile, takes_cache_markers=profile.family == RelayedClaude.family)

@@ -15,7 +15,10 @@ PORTABLE = {
     *("temperature", "top_p", "max_tokens", "max_completion_tokens", "stop", "seed", "timeout"),
     *("presence_penalty", "frequency_penalty", "reasoning_effort", "drop_params"),
 }
-SAVED = PORTABLE | {"thinking", "top_k", "verbosity", "parallel_tool_calls", "service_tier"}
+SAVED = PORTABLE | {
+    *("thinking", "top_k", "verbosity", "parallel_tool_calls", "service_tier", "finish_reasons")
+}
+_MEANINGS = ("stop", "length", "refusal", "error")
 # They say where a request goes and how it travels, and not what the reply will be.
 _TRANSPORT = re.compile(
     r"api_base|api_version|organization|(aws|vertex|azure|ssl)_.*|.*_(url|endpoint)|.*timeout"
@@ -62,6 +65,16 @@ def checked_options(*layers: Any) -> Json:
     for name in merged:
         if problem := _problem(name):
             raise TypeError(f"{name!r} is not an option: {problem}.")
+    reasons = merged.get("finish_reasons") or {}
+    if not isinstance(reasons, Mapping) or not all(
+        isinstance(word, str) and meaning in _MEANINGS for word, meaning in reasons.items()
+    ):
+        raise TypeError(
+            f"finish_reasons must map each of the server's words to one of {', '.join(_MEANINGS)}, "
+            'as in {"finished": "stop"}.'
+        )
+    if "messages" in (merged.get("extra_body") or ()):
+        raise TypeError("extra_body would replace the conversation. Assign agent.messages instead.")
     return merged
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepframe._history.openai_messages import text_of
-from stepframe._models.messages import ValidMessages, in_turns
+from stepframe._models.messages import ValidMessages, in_turns, is_paused
 from stepframe._models.model import Profile
 from stepframe._models.providers.registry import rules_of
 from stepframe._models.replay import replay
+from stepframe._models.tool_schemas import Names, adapt_tools, rename_in_history, with_items
 from stepframe._schemas.output import Output
-from stepframe._types.json import Json, dumps
+from stepframe._types.json import Json, copy_json, dumps
 
 IMAGE_TOKENS = 1000
 
@@ -40,22 +41,36 @@ class Prepared:
     prefix: str | None
     cites: bool
     markers: bool
+    parameter_names: Names
+    finish_reasons: Mapping[str, str]
+    may_be_empty: bool  # a model that has a tool's result may have nothing to add
 
 
 def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     rules, cite = rules_of(profile), draft.citations and draft.output is None
     valid = ValidMessages(draft.messages, profile, cite, draft.failed_calls)
-    messages = in_turns(valid.messages, rules)
+    messages = in_turns(valid.messages, profile)
     request: Json = {**options, "messages": messages}
-    if draft.tools:
-        request["tools"] = draft.tools
+    tools, names = adapt_tools(draft.tools, rules)
+    if names:
+        rename_in_history(messages, names)
+    if tools and (rules.can_forbid_tools or draft.tool_choice != "none"):
+        request["tools"] = tools
         _choose_tool(request, draft.tool_choice, profile)
     markers = cite and not rules.cites_documents and bool(draft.tools or valid.sources)
     if draft.output:
         _ask_for_output(request, draft.output, draft.is_repair, profile)
-    prefix = replay(messages, draft.tools, profile)
+    prefix = replay(request, profile, valid.row_ids)
     rules.finish_request(request, draft, profile)
-    return Prepared(request, valid.sources, prefix, cite, markers)
+    last = draft.messages[-1] if draft.messages else {}
+    may_be_empty = last.get("role") == "tool" or is_paused(last, profile)
+    reasons = finish_reasons(options, profile)
+    return Prepared(request, valid.sources, prefix, cite, markers, names, reasons, may_be_empty)
+
+
+def finish_reasons(options: Json, profile: Profile) -> Mapping[str, str]:
+    known, own = rules_of(profile).finish_reasons, options.get("finish_reasons")
+    return {**known, **{word.lower(): own[word] for word in own}} if own else known
 
 
 def _choose_tool(request: Json, choice: str, profile: Profile) -> None:
@@ -78,7 +93,9 @@ def _ask_for_output(request: Json, output: Output, is_repair: bool, profile: Pro
         # A model that is correcting its answer has finished with its tools.
         native = native and is_repair and profile.schema_with_tools == "mutes calls"
     if native:
-        request["response_format"] = output.response_format()
+        wanted = request["response_format"] = output.response_format()
+        if output.schema and not output.is_strict:
+            wanted["json_schema"]["schema"] = with_items(copy_json(output.schema))
     # A self-hosted server enforces a schema without showing it to the model.
     if not (native and output.schema and profile.schema_with_tools == "works"):
         add_to_system(request["messages"], output.instruction)

@@ -5,9 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from math import prod
 
 from stepframe._types.json import Json
 
+RATE_OPTIONS = (
+    *("input_cost_per_token", "output_cost_per_token"),
+    *("cache_read_input_token_cost", "cache_creation_input_token_cost"),
+)
 _THRESHOLD = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
@@ -22,6 +27,8 @@ class Counts:
     written_for_an_hour: int = 0  # part of `written`
     reasoning: int = 0
     tier: str | None = None  # the service tier, such as "flex"
+    written_for_12_hours: int = 0  # part of `written`
+    modes: tuple[str, ...] = ()  # such as "fast", for which the row may have a multiplier
 
 
 def is_priced(entry: Json) -> bool:
@@ -29,6 +36,17 @@ def is_priced(entry: Json) -> bool:
         "input_cost_per_token",
         "output_cost_per_token",
     }
+
+
+def with_own_rates(entry: Json, options: Json) -> Json:
+    """The row with the rates that were given as options, such as `input_cost_per_token`."""
+    own = {name: options[name] for name in RATE_OPTIONS if options.get(name) is not None}
+    if not own:
+        return entry
+    # The table's other rates, as for a long prompt, would override these.
+    starts = (*own, "tiered_pricing", "scheduled_pricing", "off_peak_pricing")
+    starts += ("output_cost_per_reasoning_token",) * ("output_cost_per_token" in own)
+    return {key: value for key, value in entry.items() if not key.startswith(starts)} | own
 
 
 def price(counts: Counts, entry: Json, now: datetime | None = None) -> float | None:
@@ -55,11 +73,15 @@ def price(counts: Counts, entry: Json, now: datetime | None = None) -> float | N
     if f"output_cost_per_token{tier}" not in entry:
         think = rate("output_cost_per_reasoning_token", write)
     store = rate("cache_creation_input_token_cost", read)
-    return (
+    brief = counts.written - counts.written_for_an_hour - counts.written_for_12_hours
+    multipliers = entry.get("provider_specific_entry") or {}
+    factor: float = prod(multipliers.get(mode, 1) for mode in counts.modes) * entry.get("uplift", 1)
+    return factor * (
         max(counts.prompt - counts.cached - counts.written, 0) * read
         + counts.cached * rate("cache_read_input_token_cost", reuse)
-        + (counts.written - counts.written_for_an_hour) * store
+        + brief * store
         + counts.written_for_an_hour * rate("cache_creation_input_token_cost_above_1hr", store)
+        + counts.written_for_12_hours * rate("cache_creation_input_token_cost_above_12hr", store)
         + max(counts.completion - counts.reasoning, 0) * write
         + min(counts.reasoning, counts.completion) * think
     )

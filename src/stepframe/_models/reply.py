@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepframe._citations.markers import Markers, Span
+from stepframe._models.blocks import BlockList
 from stepframe._models.call_fragments import Fragments, RawCall
-from stepframe._models.errors import model_error, transient
+from stepframe._models.errors import model_error, transient, unknown_finish
 from stepframe._models.pricing import Counts, price
 from stepframe._models.providers.chat import read_counts, reported_cost
 from stepframe._models.think_tags import ThinkTags
@@ -17,13 +18,16 @@ from stepframe._types.json import Json, fix_surrogates
 from stepframe._types.usage import Usage
 
 MAX_REPLY_CHARS = 32_000_000
+_BREAK = "\n\n"
 _BLOCK_TEXT = {"thinking": "thinking", "reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 class Reply:
     def __init__(self, step: int, reasons: Mapping[str, str], is_json: bool, markers: bool) -> None:
         self.step, self._reasons = step, reasons
-        self._given_finish = ""
+        self._given_finish = ""  # in the provider's words; empty if it gave none
+        self._is_json = is_json
+        self._blocks, self._at_break = BlockList(), False
         self.finish: str | None = None
         self.size = 0
         self.spans: list[Span] = []  # the provider's own citations
@@ -33,6 +37,7 @@ class Reply:
         self.replayed: Json | None = None  # the `usd` and `seconds` that it took when it was new
         self.counts = Counts()  # once `usage` has worked them out
         self._text = GrowingText(is_json)
+        self._latest = ""  # the last piece of text, even if the markers hold it back
         self._half = ""  # the first half of a surrogate pair that a chunk split
         self._fragments, self._tags = Fragments(), ThinkTags()
         self._thoughts: dict[str, list[str]] = {}  # by the key that they came under
@@ -48,6 +53,10 @@ class Reply:
     @property
     def calls(self) -> list[RawCall]:
         return self._fragments.calls
+
+    @property
+    def has_reasoned(self) -> bool:
+        return bool(self._thoughts)
 
     @property
     def is_billable(self) -> bool:
@@ -68,7 +77,8 @@ class Reply:
                 if text:
                     self._add_text(text, deltas)
             if (finish := choice.get("finish_reason")) and self.finish in (None, "stop"):
-                self.finish, self._given_finish = self._reasons.get(finish, "stop"), finish
+                self.finish = self._reasons.get(finish.lower(), "unknown")
+                self._given_finish = "" if chunk.get("assumed") else finish
             if choice.get("error"):
                 raise model_error(choice)
         if chunk.get("error"):
@@ -80,7 +90,7 @@ class Reply:
             raise ModelError(f"The reply is over the limit of {MAX_REPLY_CHARS:,} characters.")
         return deltas
 
-    def end(self) -> list[Json]:
+    def end(self, may_be_empty: bool) -> list[Json]:
         """The last deltas. Raises unless the reply is whole, or says why it is not."""
         if self.finish is None:
             raise transient(
@@ -88,8 +98,12 @@ class Reply:
             )
         if self.finish == "error":
             raise transient(f"The provider gave up on the reply ({self._given_finish}).")
+        if self.finish == "unknown":
+            raise unknown_finish(self._given_finish)
         if self._refused:
             self.finish = "refusal"
+        elif self.finish == "pause_turn" and self.calls:
+            self.finish = "stop"  # their results carry it on
         deltas: list[Json] = []
         thought, rest = self._tags.flush()
         self._add_thought("think", thought, deltas)
@@ -98,7 +112,8 @@ class Reply:
         if rest := rest + fix_surrogates(self._half):
             deltas.append(self._text.add(rest, self.step))
         if self.finish == "stop" and not self.calls and not self.text.strip():
-            raise transient("The reply was empty.")
+            if not (may_be_empty and self._given_finish):
+                raise transient("The reply was empty.")
         return deltas
 
     def _add_text(self, text: str, deltas: list[Json]) -> None:
@@ -110,10 +125,26 @@ class Reply:
         if not self._tags.is_over:
             thought, text = self._tags.feed(text)
             self._add_thought("think", thought, deltas)
+        if self._at_break and text.strip():
+            self._add_break(text, deltas)
+        self._latest = text or self._latest
         if self.markers:
             text = self.markers.feed(text)
         if text:
             deltas.append(self._text.add(text, self.step))
+
+    def _add_break(self, following: str, deltas: list[Json]) -> None:
+        """Keep this text apart from that of an earlier block."""
+        self._at_break, before = False, self.text
+        if not before.strip():
+            return
+        if not (self._latest[-1].isspace() or following[0].isspace()):
+            if gap := self.markers.feed(_BREAK) if self.markers else _BREAK:
+                deltas.append(self._text.add(gap, self.step))
+                self._blocks.skip(self._text.length - len(_BREAK), self._text.length)
+        if self._is_json:  # the answer is the last text, and the rest was commentary
+            self._blocks.set_aside(before)
+            self._text = GrowingText(is_json=True)
 
     def _add_rest(self, delta: Json, deltas: list[Json]) -> str:
         """Take all but the text, which is returned."""
@@ -134,11 +165,16 @@ class Reply:
                 thought = thought or (key, value)  # some servers send two of these alike
             elif key in ("thinking_blocks", "reasoning_details", "reasoning_items"):
                 for block in value:
-                    self._add_block(self._opaque.setdefault(key, []), block)
+                    self._add_reasoning_block(self._opaque.setdefault(key, []), block)
             elif key == "provider_data":
                 for name, kept in value.items():  # lists add up
                     is_list = isinstance(kept, list)
                     self._opaque[name] = self._opaque.get(name, []) + kept if is_list else kept
+                self._unseen += len(str(value))
+            elif key == "block":
+                call = self._fragments.at(value["call"]) if "call" in value else None
+                self._blocks.add(value, self._text.length, call)
+                self._at_break |= value.get("breaks", not value.get("text"))
                 self._unseen += len(str(value))
             elif key == "spans":
                 self.spans += value
@@ -153,7 +189,7 @@ class Reply:
             self._thoughts.setdefault(key, []).append(text)
             deltas.append({"type": "reasoning", "step": self.step, "delta": fix_surrogates(text)})
 
-    def _add_block(self, blocks: list[Json], block: Json) -> None:
+    def _add_reasoning_block(self, blocks: list[Json], block: Json) -> None:
         """Reasoning blocks stream in pieces, and a signature ends one."""
         key = _BLOCK_TEXT.get(block.get("type", ""))
         last = blocks[-1] if blocks else {}
@@ -165,8 +201,11 @@ class Reply:
         else:
             blocks.append({**block, key: _Pieces([block.get(key) or ""])} if key else block)
 
-    def provider_data(self) -> Json:
-        """What the provider needs back with this reply."""
+    def provider_data(self, calls: list[RawCall]) -> Json:
+        """What the provider needs back with this reply. `calls` have their final ids."""
+        paused = self.finish == "pause_turn"
+        if blocks := self._blocks.stored(self.text, always=paused):
+            return blocks | {"paused": True} if paused else blocks
         data: Json = {
             key: fix_surrogates("".join(pieces)) for key, pieces in self._thoughts.items()
         }
@@ -174,15 +213,22 @@ class Reply:
             data["think"] = data.get("think", "").join(self._tags.around)
         elif self._tags.around:
             data["think"] = f"{self._tags.around[0]}{data.get('think', '')}</think>"
+        if signed := {call.id: call.signed for call in calls if call.signed}:
+            data["signed_calls"] = signed
         for key, value in self._opaque.items():
             data[key] = [_joined(item) for item in value] if isinstance(value, list) else value
         return data
 
-    def usage(self, estimate_prompt: Callable[[], int], entry: Json, trust_cost: bool) -> Usage:
-        """The provider's counts and, for those that it left out, estimates."""
+    def usage(
+        self, estimate_prompt: Callable[[], int], entry: Json, trust_cost: bool, tier: Any
+    ) -> Usage:
+        """The provider's counts and, for those that it left out, estimates.
+
+        `tier` is the service tier that was asked for, which holds unless the reply names one.
+        """
         given = self._reported
         counts = self.counts = read_counts(given)
-        counts.tier = self.facts.get("service_tier")
+        counts.tier = self.facts.get("service_tier", tier)
         incomplete = self.finish is None or (not counts.completion and self.size > 0)
         if estimated := not counts.prompt or incomplete:
             counts.prompt = counts.prompt or estimate_prompt()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from typing import Any
 
 import orjson
@@ -14,6 +15,8 @@ from stepframe._types.errors import ModelError
 from stepframe._types.json import Json
 
 MAX_EVENT_BYTES = 32_000_000
+_FIELD = re.compile(rb"[\w.-]*")
+_KNOWN_KEYS = frozenset(("type", "choices", "usage", "candidates"))
 
 
 class Decoder:
@@ -25,6 +28,9 @@ class Decoder:
         self._data: list[bytes] = []  # the lines of an event that is not whole JSON yet
         self._after_cr = False
         self._size = 0
+        self._is_named = False  # the event has a name of its own, which we may not know
+        self._stray = b""  # the start of what was ignored, until the first event
+        self._has_events = False
 
     def feed(self, received: bytes) -> list[Json]:
         """The chunks that these bytes complete. An error event is a chunk like any other."""
@@ -39,6 +45,8 @@ class Decoder:
         for line in lines:
             if (line or self._data) and not self.parser.done:
                 chunks += self._line(line) if line else self._end_event()
+            if not line:
+                self._is_named = False
         if lines and not self._data:
             self._size = 0
         if unfinished:
@@ -48,29 +56,49 @@ class Decoder:
 
     def end(self) -> list[Json]:
         try:
-            return self.feed(b"\r\r")
+            chunks = self.feed(b"\r\r")
         except ModelError:
             if self.parser.finished:  # only what follows a whole reply was cut
                 return []
             raise
+        if self._stray and not self._has_events:
+            raise transient(f"The reply is not a stream of events: {self._stray!r}")
+        return chunks
 
     def _line(self, line: bytes) -> list[Json]:
-        if not line.startswith(b"data:"):
-            line = line.removeprefix(codecs.BOM_UTF8)
-            if line.startswith((b":", b"event:", b"id:", b"retry:")):
-                return []
-        data = line.removeprefix(b"data:")
+        data = line[5:] if line.startswith(b"data:") else self._other_line(line)
+        if data is None:
+            return []
         if not self._data:
             try:
                 event = orjson.loads(data)
             except ValueError:
                 if data.strip() in (b"", b"[DONE]"):
                     return self.parser.close() if data.strip() else []
+                if self._is_named and not data.lstrip().startswith(b"{"):
+                    return []
             else:
                 return self._translate(event, data)
         self._grow(len(data))
         self._data.append(data)
         return []
+
+    def _other_line(self, line: bytes) -> bytes | None:
+        """The data in a line that does not start with `data:`. Unknown fields are ignored."""
+        field, colon, value = (line := line.removeprefix(codecs.BOM_UTF8)).partition(b":")
+        if field == b"event":
+            self._is_named = value.strip() not in (b"", b"message", b"error")
+        elif field == b"data":  # after a byte order mark
+            return value
+        elif field == b"error" and value.lstrip().startswith(b"{"):  # llama.cpp's
+            return b'{"error":%b}' % value
+        elif colon and _FIELD.fullmatch(field):
+            return None
+        elif self._data or line.lstrip().startswith((b"{", b"[")):
+            return line
+        elif not self._has_events and len(self._stray) < 65536:
+            self._stray += line
+        return None
 
     def _end_event(self) -> list[Json]:
         data, self._data = b"\n".join(self._data), []
@@ -84,8 +112,11 @@ class Decoder:
         return self._translate(event, data)
 
     def _translate(self, event: Any, data: bytes) -> list[Json]:
+        self._has_events = True
+        if type(event) is not dict or (self._is_named and _KNOWN_KEYS.isdisjoint(event)):
+            return []
         try:
-            return self.parser.translate(event) if type(event) is dict else []
+            return self.parser.translate(event)
         except (AttributeError, LookupError, TypeError, ValueError):
             raise transient(f"The stream held a malformed event: {data!r}") from None
 

@@ -93,6 +93,7 @@ class ToolSpec:
     is_generator: bool = field(default=False, repr=False)
     context_parameter: str | None = field(default=None, repr=False)  # it gets the ToolContext
     sub_agent: Callable[[], SubAgent] | None = field(default=None, repr=False)
+    strict: bool = field(default=False, repr=False)  # its definition asks the provider to be
 
     def copy(self) -> ToolSpec:
         return replace(self, input_schema=copy_json(self.input_schema))
@@ -107,9 +108,10 @@ class ToolSpec:
             for node, _ in subschemas(schema := copy_json(schema)):
                 node.pop("x-table", None)
         described = {"description": self.description} if self.description else {}
+        strict = {"strict": True} if self.strict else {}
         return {
             "type": "function",
-            "function": {"name": self.name, **described, "parameters": schema},
+            "function": {"name": self.name, **described, "parameters": schema, **strict},
         }
 
 
@@ -277,6 +279,7 @@ def _class_spec(item: Tool) -> ToolSpec | None:
         parameters, bound = parameters_of(layers)
         optional = bound | {p.name for p in parameters if p.default is not p.empty}
         schema["required"] = [field for field in schema["properties"] if field not in optional]
+    options["strict"] = function.get("strict") is True
     return ToolSpec(input_schema=schema, implementation=item, function=main, **options)
 
 

@@ -20,8 +20,7 @@ from typing import Any
 
 from stepframe._content.values import json_text, to_jsonable
 from stepframe._models.model import Model, Profile
-from stepframe._models.prepare import estimate_tokens
-from stepframe._models.providers.registry import rules_of
+from stepframe._models.prepare import estimate_tokens, finish_reasons
 from stepframe._models.reply import Reply
 from stepframe._models.secrets import HIDDEN
 from stepframe._runtime.streams import async_stream, blocking_stream
@@ -170,15 +169,15 @@ def _replayed(found: Json) -> Iterator[Json]:
 
 
 def _cost_if_whole(chunks: list[Json], request: Json, profile: Profile) -> Json | None:
-    reply = Reply(0, rules_of(profile).finish_reasons, is_json=False, markers=False)
+    reply = Reply(0, finish_reasons(request, profile), is_json=False, markers=False)
     try:
         for chunk in chunks:
             reply.add(copy_json(chunk))
-        reply.end()
+        reply.end(may_be_empty=request["messages"][-1]["role"] != "user")
     except ModelError:
         return None
     estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
-    usd = reply.usage(estimate, profile.entry, True)["usd"]
+    usd = reply.usage(estimate, profile.entry, True, request.get("service_tier"))["usd"]
     return None if reply.finish == "length" else {"usd": usd}
 
 

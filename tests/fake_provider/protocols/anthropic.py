@@ -1,8 +1,10 @@
 """Anthropic's Messages API."""
 
+import re
+
 from ..prefix import chain, inner, turn_key
-from ..request import parts, text_of
-from ..script import words
+from ..request import parsed, parts, text_of
+from ..script import Call, words
 from ..signing import sign_thinking, token
 from .sse import OVERLOADED, event
 
@@ -27,7 +29,7 @@ def error(status, message):
 
 def read(request):
     body = request.body
-    request.model = body["model"]
+    request.model = body.get("model") or re.search("/models/(.+?):", request.path)[1]
     request.tools = [tool["name"] for tool in body.get("tools") or ()]
     for block in parts(body.get("system")):
         request.add_text("system", block["text"])
@@ -55,7 +57,7 @@ def events(reply, request, memory):
         "stop_sequence": None,
     }
     yield event("message_start", message=message | _usage(reply.usage, final=False))
-    for index, (block, deltas) in enumerate(_blocks(reply, request, memory)):
+    for index, (block, deltas) in enumerate(blocks(reply, request, memory)):
         yield event("content_block_start", index=index, content_block=block)
         for delta in deltas:
             yield event("content_block_delta", index=index, delta=delta)
@@ -66,20 +68,66 @@ def events(reply, request, memory):
     yield event("message_stop")
 
 
-def _blocks(reply, request, memory):
-    if reply.reasoning:
-        prefix = chain(request.body)[-1].after
-        memory.thoughtful_turns.add(turn_key(prefix, reply.text, [c.id for c in reply.calls]))
+def blocks(reply, request, memory):
+    """Each block as it starts, with its deltas."""
+    done, signatures = [], []
+
+    def thinking():
+        said = [{"role": "assistant", "content": done}] if done else []
+        prefix = chain(request.body | {"messages": request.body["messages"] + said})[-1].after
+        if not done:
+            memory.thoughtful_turns.add(turn_key(prefix, reply.text, [c.id for c in reply.calls]))
+        signatures.append(signature := sign_thinking(reply.reasoning, prefix))
+        memory.apart.add(tuple(signatures[-2:]))
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in words(reply.reasoning)]
-        signature = sign_thinking(reply.reasoning, prefix)
         deltas.append({"type": "signature_delta", "signature": signature})
-        yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
-    if pieces := reply.pieces + words(reply.refusal):
-        yield {"type": "text", "text": ""}, ({"type": "text_delta", "text": p} for p in pieces)
-    for call in reply.calls:
+        done.append({"type": "thinking", "thinking": reply.reasoning, "signature": signature})
+        return {"type": "thinking", "thinking": "", "signature": ""}, deltas
+
+    def text(pieces):
+        if (whole := fix("".join(pieces))).strip():
+            done.append({"type": "text", "text": whole})
+        return {"type": "text", "text": ""}, ({"type": "text_delta", "text": p} for p in pieces)
+
+    def use(kind, call):
         pieces = ["", *(call.pieces if call.arguments else ())]  # no parameters, no JSON
-        block = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
-        yield block, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+        block = {"type": kind, "id": call.id, "name": call.name, "input": {}}
+        done.append(block | {"input": parsed(call.json) or {}})
+        return block, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+
+    def result(use_id):
+        done.append({"type": "web_search_tool_result", "tool_use_id": use_id, "content": []})
+        return dict(done[-1]), []
+
+    for use_id in waiting_searches(request.body["messages"]):
+        yield result(use_id)
+    if reply.reasoning:
+        yield thinking()
+    if reply.commentary:
+        yield text(words(reply.commentary))
+    if reply.search:
+        yield use("server_tool_use", Call("web_search", {"query": "news"}, f"srvtoolu_{token(22)}"))
+        if reply.finish != "pause_turn":
+            yield result(done[-1]["id"])
+    if pieces := reply.pieces + words(reply.refusal):
+        yield text(pieces)
+    for number, call in enumerate(reply.calls):
+        if number and reply.interleaved and reply.reasoning:
+            yield thinking()
+        yield use("tool_use", call)
+    if reply.finish == "pause_turn":
+        memory.paused.add(text_of(done).strip())
+
+
+def waiting_searches(messages):
+    every = [block for message in messages for block in parts(message["content"])]
+    answered = {block.get("tool_use_id") for block in every}
+    return [b["id"] for b in every if b["type"] == "server_tool_use" and b["id"] not in answered]
+
+
+def fix(text):
+    """As any JSON reader would leave it."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _usage(usage, final):

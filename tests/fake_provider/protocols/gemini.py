@@ -82,6 +82,11 @@ def events(reply, request, memory):
     signature = {"thoughtSignature": sign("gemini")} if signed else {}
     for piece in words(reply.reasoning):
         yield chunk({"text": piece, "thought": True})
+    for piece in words(reply.commentary):
+        yield chunk({"text": piece})
+    if reply.search:
+        yield chunk({"executableCode": {"language": "PYTHON", "code": "print(1)"}})
+        yield chunk({"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "1"}})
     for piece in reply.pieces + words(reply.refusal):
         yield chunk({"text": piece})
     reason = "SAFETY" if reply.refusal else "STOP"

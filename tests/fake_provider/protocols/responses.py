@@ -1,5 +1,7 @@
 """OpenAI's Responses API."""
 
+from itertools import pairwise
+
 from ..request import parsed, parts, text_of
 from ..script import words
 from ..signing import sign, token
@@ -39,11 +41,11 @@ def read(request):
 
 
 def events(reply, request, memory):
-    for number, (kind, fields) in enumerate(_events(reply, request)):
+    for number, (kind, fields) in enumerate(_events(reply, request, memory)):
         yield event(f"response.{kind}", sequence_number=number, **fields)
 
 
-def _events(reply, request):
+def _events(reply, request, memory):
     response = {
         "id": f"resp_{token(48)}",
         "object": "response",
@@ -58,13 +60,27 @@ def _events(reply, request):
     yield "created", {"response": response}
     yield "in_progress", {"response": response}
 
-    outputs = [_reasoning(reply.reasoning)] if reply.reasoning else []
+    body = request.body
+    secret = "reasoning.encrypted_content" in (body.get("include") or ())
+    outputs = [_reasoning(reply.reasoning, secret)] if reply.reasoning else []
+    if reply.commentary:
+        outputs.append(_message("output_text", "text", words(reply.commentary), "commentary"))
+    if reply.search:
+        search = {"id": f"ws_{token(48)}", "type": "web_search_call", "status": "in_progress"}
+        outputs.append((search, [], {"action": {"type": "search", "query": "news"}}))
     if reply.text:
-        outputs.append(_message("output_text", "text", reply.pieces))
+        phase = "commentary" if reply.calls else "final_answer"
+        outputs.append(_message("output_text", "text", reply.pieces, phase))
     if reply.refusal:
-        outputs.append(_message("refusal", "refusal", words(reply.refusal)))
-    outputs += map(_call, reply.calls)
-    status = "incomplete" if reply.reason == "length" else "completed"
+        outputs.append(_message("refusal", "refusal", words(reply.refusal), "final_answer"))
+    for number, call in enumerate(reply.calls):
+        if number and reply.interleaved and reply.reasoning:
+            outputs.append(_reasoning(reply.reasoning, secret))
+        outputs.append(_call(call))
+    for (before, _, _), (item, _, _) in pairwise(outputs):
+        if before["type"] == "reasoning":
+            memory.reasoning_of[item["id"]] = before["id"]
+    status = "completed" if reply.reason in ("stop", "tool_calls") else "incomplete"
     done = []
     for index, (added, steps, final) in enumerate(outputs):
         yield "output_item.added", {"output_index": index, "item": added}
@@ -75,18 +91,20 @@ def _events(reply, request):
         done.append(added | final)
         yield "output_item.done", {"output_index": index, "item": done[-1]}
 
-    if reply.reasoning:  # the last event repeats it with different bytes
+    if reply.reasoning and secret:  # the last event repeats it with different bytes
         done[0] = done[0] | {"encrypted_content": sign("responses")}
     response = response | {"status": status, "output": done, "usage": _usage(reply.usage)}
     if status == "incomplete":
-        response["incomplete_details"] = {"reason": "max_output_tokens"}
+        response["incomplete_details"] = {
+            "reason": reply.reason.replace("length", "max_output_tokens")
+        }
     yield status, {"response": response}
 
 
 # Each of these gives an item as added, the events in between, and what has changed when it is done.
 
 
-def _reasoning(text):
+def _reasoning(text, secret):
     signature, part = sign("responses"), {"type": "summary_text", "text": text}
     added = {"id": f"rs_{token(48)}", "type": "reasoning", "summary": []}
     steps = [
@@ -98,11 +116,11 @@ def _reasoning(text):
     return (
         added | {"encrypted_content": signature[:16]},  # incomplete, so replaying it is refused
         [(kind, fields | {"summary_index": 0}) for kind, fields in steps],
-        {"summary": [part], "encrypted_content": signature},
+        {"summary": [part], "encrypted_content": signature if secret else None},
     )
 
 
-def _message(kind, key, pieces):
+def _message(kind, key, pieces, phase):
     part = {"type": kind, key: "".join(pieces)} | ({"annotations": []} if key == "text" else {})
     added = {"id": f"msg_{token(48)}", "type": "message", "role": "assistant", "content": []}
     steps = [
@@ -112,7 +130,7 @@ def _message(kind, key, pieces):
         ("content_part.done", {"part": part}),
     ]
     steps = [(name, fields | {"content_index": 0}) for name, fields in steps]
-    return added | {"status": "in_progress"}, steps, {"content": [part]}
+    return added | {"status": "in_progress", "phase": phase}, steps, {"content": [part]}
 
 
 def _call(call):

@@ -1,6 +1,6 @@
 """What Anthropic refuses. Where LiteLLM retries on an error's wording, the wording is real."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from ..claude import Claude
 from ..prefix import chain, inner, turn_key
@@ -32,9 +32,16 @@ def check(request, server):
     markers = sum(len(link.markers) for link in links)
     require(markers <= 4, f"A maximum of 4 blocks with cache_control may be provided: {markers}")
     prefill = turns[-1][0].role == "assistant"
+    said = text_of(_of(turns[-1], "text")).strip()
+    prefill = prefill and not any(
+        said.endswith(text)
+        for text in server.memory.paused
+        if text or not said or _of(turns[-1], "server_tool_use")
+    )
     require(model.takes_prefill or not prefill, "This model does not support assistant prefill")
     _check_parameters(body, model)
     _check_tools(request, turns)
+    _check_server_tools(turns)
     _check_thinking(body, model, turns, server.memory)
     _check_images(request, model, [b["source"] for b in blocks if b.get("type") == "image"])
     _check_schemas(body, prefill)
@@ -58,6 +65,9 @@ def _check_tools(request, turns):
     require_match("[a-zA-Z0-9_-]+", ids, "tool_use.id")
     require(len(set(ids)) == len(ids), "`tool_use` ids must be unique")
     require_match("[a-zA-Z0-9_-]{1,128}", request.tools, "tools.name")
+    for tool in request.body.get("tools") or ():
+        names = tool.get("input_schema", {}).get("properties", ())
+        require_match("[a-zA-Z0-9_.-]{1,64}", names, "Property keys")
     for _, _, arguments in request.calls:
         require(isinstance(arguments, dict), "tool_use.input: Input should be an object")
     waiting = []
@@ -73,7 +83,26 @@ def _check_tools(request, turns):
         waiting = [call["id"] for call in _of(turn, "tool_use")]
 
 
+def _check_server_tools(turns):
+    waiting = []
+    for turn in turns:
+        for block in (link.block for link in turn):
+            if block["type"] == "server_tool_use":
+                waiting.append(block["id"])
+            elif turn[0].role == "user":
+                continues = block["type"] == "tool_result" or not waiting
+                require(continues, f"server tool use {waiting} was found without its result block")
+            elif "tool_use_id" in block:
+                require(
+                    block["tool_use_id"] in waiting, "a result has no `server_tool_use` before it"
+                )
+                waiting.remove(block["tool_use_id"])
+
+
 def _check_thinking(body, model, turns, memory):
+    for first, second in (pair for turn in turns for pair in pairwise(turn)):
+        moved = (first.block.get("signature"), second.block.get("signature")) in memory.apart
+        require(not moved, "`thinking` blocks must remain as they were in the original response")
     thinking = body.get("thinking") or {}
     drops = (thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block"
     for link in (link for turn in turns for link in turn if link.block["type"] in THINKING):

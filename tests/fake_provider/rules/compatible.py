@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from ..request import parts
 from .common import NAME, check_messages, is_forced, require, require_match
+from .schemas import walk
 
 
 def check_mistral(request, server):
@@ -43,6 +44,18 @@ def check_llamacpp(request, server):
     check_messages(request.body["messages"])
     for _, _, arguments in request.calls:
         require(arguments is not None, "Failed to parse tool call arguments as JSON", 500)
+
+
+def check_ollama(request, server):
+    """Ollama refuses little. It silently loses these things, so a client must not send them."""
+    body = request.body
+    fits = len(request.raw) // 4 <= (body.get("options") or {}).get("num_ctx", 4096)
+    require(fits or body.get("truncate") is False, "the oldest messages would be dropped")
+    for tool in body.get("tools") or ():
+        for node in tool["function"].get("parameters", {}).get("properties", {}).values():
+            require(all("$ref" not in inner for inner in walk(node)), "a $ref would be dropped")
+    for _, _, arguments in request.calls:
+        require(isinstance(arguments, dict), "cannot unmarshal arguments into an object")
 
 
 def check_cohere(request, server):

@@ -77,4 +77,5 @@ def _check_declarations(request):
         require(not (openapi and schema), "send parameters or parametersJsonSchema, not both")
         check_openapi(openapi or {}, f"parameters of {declaration['name']!r}")
         names = (openapi or schema or {}).get("properties") or ()
-        require_match("[a-zA-Z0-9_]{1,64}", names, "parameter name")
+        check_gemini_output(schema or {})
+        require_match("[a-zA-Z_][a-zA-Z0-9_]{0,63}", names, "parameter name")

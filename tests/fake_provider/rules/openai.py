@@ -6,7 +6,7 @@ from ..protocols.responses import items
 from ..request import parts
 from ..signing import verify
 from .common import NAME, check_messages, require, require_match
-from .schemas import check_openai_strict, forbid
+from .schemas import check_openai_strict, forbid, require_items
 
 NOT_AT_ROOT = {"oneOf", "anyOf", "allOf", "enum", "const", "not"}
 
@@ -18,6 +18,7 @@ def check_chat(request, server):
     for call_id, _, _ in request.calls:
         require(len(call_id) <= 40, f"call id {call_id!r} is longer than 40 characters")
     for message in body["messages"]:
+        forbid(message, {"phase", "reasoning_items", "provider_blocks"}, "Unknown parameter")
         if message["role"] != "user":
             kinds = {part["type"] for part in parts(message.get("content"))}
             require(kinds <= {"text", "refusal"}, f"{message['role']} content must be text")
@@ -43,9 +44,18 @@ def _check_chat_model(request):
 def check_responses(request, server):
     body = request.body
     require(items(body), "input must not be empty")
-    waiting = []
+    encrypts = "reasoning.encrypted_content" in (body.get("include") or ())
+    require(
+        not (encrypts and request.model.startswith("gpt-4")), "Encrypted content is unsupported"
+    )
+    waiting, ids = [], {item.get("id") for item in items(body)}
     for item in items(body):
         kind = item.get("type")
+        needed = server.memory.reasoning_of.get(item.get("id"))
+        require(not needed or needed in ids, f"Item {item.get('id')} lacks its 'reasoning' item")
+        if kind == "reasoning" and body.get("store") is False:
+            kept = item.get("encrypted_content") or item.get("content")
+            require(kept, "Items are not persisted when `store` is set to false.", 404)
         if kind == "function_call":
             waiting.append(item["call_id"])
         elif kind == "function_call_output":
@@ -54,6 +64,7 @@ def check_responses(request, server):
         elif kind == "reasoning" and (secret := item.get("encrypted_content")):
             valid = verify(secret, "responses") or server.memory.sent_raw(secret)
             require(valid, "The encrypted content could not be verified")
+    require(items(body)[-1].get("type") != "reasoning", "reasoning lacks its following item")
     require(not waiting, f"No tool output found for function calls {waiting}")
     functions = [tool for tool in body.get("tools") or () if tool["type"] == "function"]
     _check_schemas(request, functions, (body.get("text") or {}).get("format"))
@@ -68,5 +79,7 @@ def _check_schemas(request, functions, output):
         forbid(schema, NOT_AT_ROOT, f"{where}, at the top level")
         if function.get("strict") and schema:
             check_openai_strict(schema, where)
+        require_items(schema, where)
     if output and output.get("strict"):
         check_openai_strict(output["schema"], "Invalid schema for response_format")
+    require_items((output or {}).get("schema") or {}, "Invalid schema for response_format")

@@ -58,6 +58,14 @@ def has_cycle(root, follow=children):
     return visit(root, {"#"})
 
 
+def require_items(schema, where):
+    for node in walk(schema):
+        is_array = str(node.get("type")).lower() == "array"
+        require(
+            not is_array or isinstance(node.get("items"), dict), f"{where}: array missing items"
+        )
+
+
 def _require_closed(node, where):
     closed = not is_object(node) or node.get("additionalProperties") is False
     require(closed, f"{where}: 'additionalProperties' must be false on each object")
@@ -109,6 +117,7 @@ def check_anthropic_strict(schemas):
 
 
 def check_openapi(schema, where):
+    require_items(schema, where)
     for node in walk(schema):
         # Gemini also takes each key in snake case.
         known = {key.lower() for key in OPENAPI}

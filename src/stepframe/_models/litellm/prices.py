@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import mmap
+import os
+import re
 import sys
 from functools import lru_cache
 from importlib.util import find_spec
 from os.path import join
 
+from stepframe._models.pricing import is_priced
 from stepframe._types.json import Json
 
 
@@ -19,9 +22,21 @@ def table_entry(*names: str) -> Json:
         entry = loaded.get(name) if loaded else _bundled(name)
         if entry and "alias_of" in entry:
             return table_entry(entry["alias_of"])
-        if entry and "litellm_provider" in entry:
+        if entry and ("litellm_provider" in entry or is_priced(entry)):
             return {**entry, "name": name}
     return {}
+
+
+def regional_uplift(entry: Json, options: Json) -> Json:
+    """The row with its `uplift`, where the request is pinned to a region that costs more."""
+    factor = None
+    if "regional_endpoint_uplift_multiplier" in entry:  # Vertex AI
+        location = options.get("vertex_location") or os.environ.get("VERTEXAI_LOCATION", "global")
+        factor = location != "global" and entry["regional_endpoint_uplift_multiplier"]
+    elif base := options.get("api_base") or os.environ.get("OPENAI_BASE_URL"):
+        region = re.match(r"https://(\w+)\.api\.openai\.com", base)
+        factor = region and entry.get(f"regional_processing_uplift_multiplier_{region[1]}")
+    return entry | {"uplift": factor} if factor else entry
 
 
 @lru_cache(maxsize=256)

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
 from typing import Any
 
+from stepframe._models.http import Post
 from stepframe._models.idle import IdleClock
 from stepframe._models.litellm import loading
+from stepframe._models.litellm.clients import arguments_for
 from stepframe._models.litellm.errors import as_model_error, secrets_of
-from stepframe._models.litellm.request import own_copy
-from stepframe._models.providers.chat import ChatParser, StreamParser
-from stepframe._models.providers.registry import ROUTES
-from stepframe._models.providers.responses import ResponsesParser
+from stepframe._models.litellm.request import Call
+from stepframe._models.providers.chat import FINISH_REASONS, ChatParser
+from stepframe._models.providers.registry import route_of
 from stepframe._models.secrets import redact_json
 from stepframe._types.errors import ModelError
-from stepframe._types.json import Json, copied
-
-_HIDDEN_REASONS = {
-    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "MISSING_THOUGHT_SIGNATURE"), "error"),
-    **dict.fromkeys(("OTHER", "ERROR", "error"), "error"),
-    "pause_turn": "pause_turn",
-}
+from stepframe._types.json import Json
 
 
-def stream(call: Json, provider: str) -> Generator[Json, None, None]:
-    reader, watchdog = _Reader(call, provider), _Watchdog()
+def stream(call: Call) -> Generator[Json, None, None]:
+    loading.load_tokenizers()
+    reader, watchdog = _Reader(call), _Watchdog()
     try:
         with loading.quiet():
-            reader.open(loading.litellm().completion(**own_copy(call)))
+            reader.open(loading.litellm().completion(**arguments_for(call, reader.tap, False)))
         while not reader.ended:
             watchdog.arm(reader)
             with loading.quiet():
@@ -48,13 +43,16 @@ def stream(call: Json, provider: str) -> Generator[Json, None, None]:
     raise failure
 
 
-async def astream(call: Json, provider: str) -> AsyncGenerator[Json, None]:
+async def astream(call: Call) -> AsyncGenerator[Json, None]:
     import asyncio
 
-    reader = _Reader(call, provider)
+    if not loading.load_tokenizers.cache_info().currsize:
+        await asyncio.to_thread(loading.load_tokenizers)
+    reader = _Reader(call)
     try:
         with loading.quiet():
-            reader.open(await loading.litellm().acompletion(**own_copy(call)))
+            arguments = arguments_for(call, reader.tap, True)
+            reader.open(await loading.litellm().acompletion(**arguments))
         while not reader.ended:
             with loading.quiet():
                 given = await asyncio.wait_for(anext(reader.wrapper, None), reader.clock.start())
@@ -73,53 +71,61 @@ async def astream(call: Json, provider: str) -> AsyncGenerator[Json, None]:
 
 
 class _Reader:
-    """Undoes what the wrapper makes up: a finish reason for a cut stream, and usage.
+    """Reads the provider's own events on their way into the wrapper, where we know their format.
 
-    It drops refusals and more from OpenAI's two formats, so those are overheard on their way in.
+    Otherwise it undoes what the wrapper makes up: a finish reason for a cut stream, and usage.
     """
 
-    def __init__(self, call: Json, provider: str) -> None:
-        self.call, self.is_known = call, provider in ROUTES
-        self.clock = IdleClock(call.get("timeout"))
+    def __init__(self, call: Call) -> None:
+        self.call, self.is_known = call.arguments, route_of(call.profile) is not None
+        self.clock = IdleClock(self.call.get("timeout"))
         self.wrapper: Any = None
         self.response: Any = None  # of the Responses route, which the wrapper leaves open
         self.ended = self.timed_out = False
         self.overheard: list[Json] = []
-        self._parser: StreamParser | None = None
-        self._finish: str | None = None
+        self._is_overheard = False
+        self._fault: ModelError | None = None  # what we found wrong with those events
+        self._finish: str | None = None  # as LiteLLM gives it
+        self._own_finish: str | None = None
         self._usage: Json | None = None
 
     def open(self, wrapper: Any) -> None:
         self.wrapper, source = wrapper, wrapper.completion_stream
         wrapper.raise_on_model_repetition = lambda: None  # equal chunks can be valid output
-        bridged: Any = getattr(source, "streaming_response", None)
-        if hasattr(bridged, "_read_chunk"):
-            self.response = bridged.response
-            self._overhear(bridged, "_read_chunk", ResponsesParser, _event_in)
-        elif self.is_known and hasattr(source, "chunk_parser"):
-            self._overhear(source, "chunk_parser", ChatParser, copied)
-        elif self.is_known and type(source).__module__.startswith("openai"):
-            self._overhear(
-                wrapper, "chunk_creator", ChatParser, lambda c: c.to_dict(warnings=False)
-            )
+        self.response = getattr(getattr(source, "streaming_response", None), "response", None)
+        if type(source).__module__.startswith("openai"):
+            self._overhear_sdk(wrapper)
 
-    def _overhear(
-        self, owner: Any, method: str, parser: type[StreamParser], as_event: Callable[[Any], Json]
-    ) -> None:
-        parse = getattr(owner, method)
+    def tap(self, post: Post, received: bytes) -> None:
+        if post.parser.done:
+            return
+        trusted = self.is_known or bool(post.api.name)
+        try:
+            self._overhear(post.read(received), trusted)
+        except ModelError as error:
+            if trusted:
+                self._fault = post.failure(error, False)
+                raise
+
+    def _overhear_sdk(self, wrapper: Any) -> None:
+        parse, parser = wrapper.chunk_creator, ChatParser()
 
         def listen(chunk: Any) -> Any:
-            event = as_event(chunk)
-            if self._parser is None and (parser is ResponsesParser or "choices" in event):
-                self._parser = parser()
-            if self._parser:
-                for ours in self._parser.translate(event):
-                    if ours.get("error"):
-                        ours["error"] = redact_json(ours["error"], secrets_of(self.call))
-                    self.overheard.append(ours)
+            chunks = parser.translate(chunk.to_dict(warnings=False))
+            for failed in (ours for ours in chunks if ours.get("error")):
+                failed["error"] = redact_json(failed["error"], secrets_of(self.call))
+            self._overhear(chunks, self.is_known)
             return parse(chunk)
 
-        setattr(owner, method, listen)
+        wrapper.chunk_creator = listen
+
+    def _overhear(self, chunks: list[Json], trusted: bool) -> None:
+        """An unknown provider's chunks may need LiteLLM's fixes, so only their finish is kept."""
+        if trusted:
+            self._is_overheard = True
+            self.overheard += chunks
+        for choice in (choice for chunk in chunks for choice in chunk.get("choices") or ()):
+            self._own_finish = self._own_finish or choice.get("finish_reason")
 
     def read(self, given: Any) -> list[Json]:
         """The chunks for one of the wrapper's, or for the `None` at its end."""
@@ -127,7 +133,7 @@ class _Reader:
             raise self.clock.error()
         self.ended = given is None
         chunks, self.overheard = self.overheard, []
-        if self._parser is None:
+        if not self._is_overheard:
             chunks = [self._last() if self.ended else self._corrected(given)]
         self.clock.stop(chunks)
         return chunks
@@ -136,8 +142,11 @@ class _Reader:
         chunk: Json = given.model_dump(exclude_none=True, warnings=False)
         self._usage = chunk.pop("usage", None) or self._usage
         for choice in chunk.get("choices") or ():
-            native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason", "")
-            finish = _HIDDEN_REASONS.get(native, choice.pop("finish_reason", None))
+            native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
+            finish = choice.pop("finish_reason", None)
+            # LiteLLM says "stop" for any reason that it does not know, and "length" for a pause.
+            if native and (finish in ("stop", "tool_calls") or native.lower() in FINISH_REASONS):
+                finish = native
             self._finish = finish or self._finish
             delta = choice.get("delta") or {}
             extra = delta.get("provider_specific_fields") or {}
@@ -153,24 +162,23 @@ class _Reader:
 
     def _last(self) -> Json:
         wrapper = self.wrapper
-        told = getattr(wrapper, "received_finish_reason", True)
-        told = told or wrapper.intermittent_finish_reason or self.call.get("mock_response")
+        mocked = "mock_response" in self.call or "mock_tool_calls" in self.call
+        told = mocked or getattr(wrapper, "received_finish_reason", True)
+        told = told or wrapper.intermittent_finish_reason
         counts = (getattr(chunk, "usage", None) for chunk in wrapper.chunks)
         counted = any(getattr(usage, "prompt_tokens", 0) for usage in counts)
-        choices = [{"finish_reason": self._finish}] if told else []
+        choices = [{"finish_reason": self._own_finish or self._finish}] if told else []
         return {"choices": choices, "usage": self._usage if counted else None}
 
     def failure(self, error: Exception) -> ModelError:
-        return self.clock.error() if self.timed_out else as_model_error(error, self.call)
+        if self.timed_out:
+            return self.clock.error()
+        return self._fault or as_model_error(error, self.call)
 
     def close(self) -> None:
         for part in (self.wrapper, self.response):
             with suppress(Exception):
                 part.close()
-
-
-def _event_in(data: str) -> Json:
-    return json.loads(data) if data.lstrip().startswith("{") else {}
 
 
 class _Watchdog:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from stepframe._models.providers.base import PASS_THROUGH, Provider, Replay
+from stepframe._models.providers.base import PASS_THROUGH, Api, Outgoing, Provider, Replay, Route
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._schemas.output import Output
 from stepframe._schemas.validation import subschemas
@@ -17,95 +19,198 @@ if TYPE_CHECKING:
 
 MAX_MARKERS = 4
 _VERSION = re.compile(r"claude-([a-z]+)-(\d+)(?:[-.](\d{1,2})(?!\d))?")
+_REASONS = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
+    **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("pause_turn", "compaction"), "pause_turn"),
+    "refusal": "refusal",
+}
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_BILLED_APART = ("compaction", "advisor_message")  # iterations that the totals leave out
 
 
-class AnthropicParser(StreamParser):
-    sets_stream = True
+class MessagesParser(StreamParser):
+    api = "messages"
 
     def __init__(self) -> None:
-        self._calls: set[int] = set()  # other blocks with input are tools that the server runs
+        self._open: dict[int, tuple[Json, dict[str, list[Any]]]] = {}  # each start, and its pieces
         self._usage: Json = {}
 
     def translate(self, event: Json) -> list[Json]:
         kind = event.get("type")
         if kind == "content_block_delta":
-            return self._piece(event["delta"], event["index"])
+            piece = event["delta"]
+            if "text" in piece:
+                return [{"choices": [{"delta": {"content": piece["text"]}}]}]
+            return self._piece(piece, event["index"])
         if kind == "content_block_start":
-            block = event["content_block"]
+            block, index = event["content_block"], event["index"]
+            self._open[index] = block, {}
             if block["type"] == "tool_use":
-                self._calls.add(event["index"])
-                return call(event["index"], block.get("input") or "", block["name"], id=block["id"])
-            if block["type"] == "redacted_thinking":
-                return delta(thinking_blocks=[block])
-            return self._piece(block, event["index"])
+                return call(index, block.get("input") or "", block["name"], id=block["id"])
+            shown = delta(content=block.get("text"), reasoning_content=block.get("thinking"))
+            return shown + busy(block)
+        if kind == "content_block_stop":
+            return self._end_block(event["index"])
         if kind == "message_start":
             message = event["message"]
-            return [
-                {
-                    "usage": self._count(message),
-                    "id": message.get("id"),
-                    "model": message.get("model"),
-                }
-            ]
+            facts = {key: message.get(key) for key in ("id", "model")}
+            return [{"usage": self._count(message), **facts}]
         if kind == "message_delta" and (reason := event["delta"].get("stop_reason")):
-            return self.finish(reason, self._count(event))
+            ends = [chunk for index in list(self._open) for chunk in self._end_block(index)]
+            return ends + self.finish(_REASONS.get(reason, reason), self._count(event))
         self.done = kind == "message_stop"
-        return [event] if "error" in event else []
+        return [event] if kind in ("error", None) and "error" in event else []
 
     def _piece(self, piece: Json, index: int) -> list[Json]:
-        if "text" in piece:
-            return delta(content=piece["text"])
-        if "partial_json" in piece and index in self._calls:
-            return call(index, piece["partial_json"])
-        if "thinking" in piece or "signature" in piece:
-            text, signature = piece.get("thinking", ""), piece.get("signature", "")
-            block = {"type": "thinking", "thinking": text, "signature": signature}
-            return delta(reasoning_content=text, thinking_blocks=[block])
-        return busy()
+        block, pieces = self._open[index]
+        if block["type"] == "tool_use":
+            return call(index, piece.get("partial_json"))
+        for key, value in piece.items():
+            if key != "type" and value is not None:
+                pieces.setdefault(key, []).append(value)
+        return delta(reasoning_content=piece["thinking"]) if piece.get("thinking") else busy(piece)
+
+    def _end_block(self, index: int) -> list[Json]:
+        if index not in self._open:
+            return []
+        block, pieces = self._open.pop(index)
+        if block["type"] == "tool_use":
+            ours = ("type", "id", "name", "input")
+            rest = {key: value for key, value in block.items() if key not in ours and value}
+            return self.block({} if rest == {"caller": {"type": "direct"}} else rest, call=index)
+        if block["type"] == "text":
+            citations = [*(block.get("citations") or ()), *pieces.get("citation", ())]
+            return self.block({"citations": citations} if citations else {}, text=True)
+        arguments = "".join(pieces.pop("partial_json", ()))
+        for key, values in pieces.items():
+            is_text = isinstance(values[0], str)
+            block[key] = "".join([block.get(key) or "", *values]) if is_text else values[-1]
+        if block["type"] == "thinking" and not block.get("signature"):
+            return []  # it could not go back
+        with suppress(ValueError):  # it was cut off, as the finish reason will say
+            return self.block(block | {"input": json.loads(arguments)} if arguments else block)
+        return []
 
     def _count(self, holder: Json) -> Json:
         """Later counts are running totals, and `input_tokens` leaves out the cache."""
         self._usage.update((k, v) for k, v in (holder.get("usage") or {}).items() if v is not None)
         usage = self._usage
-        read, written = (
-            usage.get(f"cache_{kind}_input_tokens", 0) for kind in ("read", "creation")
-        )
+        parts = [usage, *(it for it in usage.get("iterations", ()) if it["type"] in _BILLED_APART)]
+
+        def total(key: str, within: str = "") -> int:
+            holders = (part.get(within) or {} for part in parts) if within else parts
+            return sum(each.get(key) or 0 for each in holders)
+
+        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+        hour = total("ephemeral_1h_input_tokens", "cache_creation")
         return {
-            "prompt_tokens": usage.get("input_tokens", 0) + read + written,
-            "completion_tokens": usage.get("output_tokens"),
+            "prompt_tokens": total("input_tokens") + read + written,
+            "completion_tokens": total("output_tokens"),
             "prompt_tokens_details": {
                 "cached_tokens": read,
                 "cache_write_tokens": written,
-                "cache_creation_token_details": usage.get("cache_creation"),
+                "cache_creation_token_details": {"ephemeral_1h_input_tokens": hour},
             },
             "completion_tokens_details": {
-                "reasoning_tokens": usage.get("output_tokens_details", {}).get("thinking_tokens")
+                "reasoning_tokens": total("thinking_tokens", "output_tokens_details")
             },
+            **{key: usage.get(key) for key in ("speed", "inference_geo")},
         }
+
+
+class MessagesApi(Api):
+    path, parser = "/messages", MessagesParser
+    sets_stream = True
+
+    def text_block(self, block: Json, text: str) -> Json:
+        return {"type": "text", "text": text, **block}
+
+    def call_block(self, block: Json, call: Json) -> Json:
+        name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+        return {"type": "tool_use", "id": call["id"], "name": name, "input": arguments, **block}
+
+    def is_reasoning(self, block: Json) -> bool:
+        return block["type"] in (*_THINKING, "compaction")
+
+    def for_litellm(self, blocks: list[Json]) -> Json:
+        thinking = [block for block in blocks if block["type"] in _THINKING]
+        return {"thinking_blocks": thinking} if thinking else {}
+
+    def edit(self, body: Json, outgoing: Outgoing) -> bool:
+        if any(outgoing.replies):
+            turns = [message for message in body["messages"] if message["role"] == "assistant"]
+            for turn, reply in outgoing.paired(turns):
+                turn["content"] = _with_marker_of(turn["content"], reply["blocks"])
+            _drop_unpaired_server_blocks(body["messages"], turns)
+        super().edit(body, outgoing)
+        return True
+
+
+def _with_marker_of(translated: Any, blocks: list[Json]) -> list[Json]:
+    markers = [
+        b["cache_control"] for b in translated if isinstance(b, dict) and "cache_control" in b
+    ]
+    if markers and blocks[-1]["type"] not in _THINKING:
+        return [*blocks[:-1], blocks[-1] | {"cache_control": markers[-1]}]
+    return blocks
+
+
+def _drop_unpaired_server_blocks(messages: list[Json], turns: list[Json]) -> None:
+    """A server's call may wait for its result only while nothing but our results follows it."""
+    lists = [turn for turn in turns if isinstance(turn["content"], list)]
+    blocks = [block for turn in lists for block in turn["content"]]
+    made = {block["id"] for block in blocks if block["type"] in _SERVER_CALLS}
+    paired = {block["tool_use_id"] for block in blocks if "tool_use_id" in block}
+    if made == paired:
+        return
+    last = messages[-1]["content"]
+    only_results = isinstance(last, list) and all(b["type"] == "tool_result" for b in last)
+    if lists and (lists[-1] is messages[-1] or only_results):
+        paired |= {block.get("id") for block in lists[-1]["content"]}
+    for turn in lists:
+        turn["content"] = [
+            block
+            for block in turn["content"]
+            if (block["type"] not in _SERVER_CALLS or block["id"] in paired)
+            and ("tool_use_id" not in block or block["tool_use_id"] in made)
+        ] or [{"type": "text", "text": "(interrupted)"}]
 
 
 class RelayedClaude(Provider):
     """Claude behind a Chat Completions server, such as OpenRouter or a LiteLLM proxy."""
 
     family = "relayed-claude"
+    parameter_name = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
     def serves(self, name: str, provider: str) -> bool:
         return "claude" in name
 
     def abilities(self, name: str, provider: str, entry: Json) -> Json:
         abilities = super().abilities(name, provider, entry)
+        abilities["takes_cache_markers"] = provider in ("openrouter", "litellm_proxy")
         if claude := _VERSION.search(entry.get("name", name)):
             first_to_bind = (5, 1) if claude[1] in ("fable", "mythos") else (5, 5)
             if (int(claude[2]), int(claude[3] or 0)) >= first_to_bind:
                 abilities.update(binds_reasoning=True, can_force_tool=False)
         return abilities
 
+    def finish_request(self, request: Json, draft: Draft, profile: Profile) -> None:
+        if draft.caching and profile.takes_cache_markers:
+            mark_for_caching(
+                request, draft.shared_prefix, relayed=self.family == RelayedClaude.family
+            )
+
 
 class Anthropic(RelayedClaude):
     family = "anthropic"
-    routes: tuple[str, ...] = ("anthropic",)
-    endpoints = {"/messages": AnthropicParser}
-    logs_request = images_in_results = True
+    routes = {
+        "anthropic": Route(logs_request=True),
+        "vertex_ai": Route(may_block=True, own_models_only=True),
+    }
+    apis: tuple[Api, ...] = (MessagesApi(),)
+    images_in_results = True
     takes_own_ids = system_anywhere = assistant_first = False
 
     def serves(self, name: str, provider: str) -> bool:
@@ -116,7 +221,15 @@ class Anthropic(RelayedClaude):
         # For any other model, LiteLLM would force a tool of its own to get the schema.
         native = provider == "anthropic" and bool(entry.get("supports_native_structured_output"))
         abilities = super().abilities(name, provider, entry)
-        return abilities | {"takes_schema": native, "schema_with_tools": "works"}
+        abilities.update(takes_schema=native, schema_with_tools="works", takes_cache_markers=True)
+        return abilities
+
+    def api_for(self, model: str, path: str) -> Api | None:
+        return MessagesApi() if path.endswith(":streamRawPredict") else None  # on Vertex AI
+
+    def binds_history(self, request: Json) -> bool:
+        """A compaction block stands for the history before it, and so would undo an edit of it."""
+        return "compact" in str(request.get("context_management", ""))
 
     def can_force_tool(self, request: Json) -> bool:
         """Not while it thinks."""
@@ -139,8 +252,7 @@ class Anthropic(RelayedClaude):
         if not adapts and _began_without_thinking(request["messages"]):
             request.pop("thinking", None)
             request.pop("reasoning_effort", None)
-        if draft.caching:
-            mark_for_caching(request, draft.shared_prefix)
+        super().finish_request(request, draft, profile)
 
     def finish_call(self, call: Json, profile: Profile) -> None:
         uses_effort = any("output_config" in message for message in call["messages"])
@@ -159,11 +271,13 @@ def _began_without_thinking(messages: list[Json]) -> bool:
             steps.append(message)
         elif message["role"] == "user" and steps:
             break
-    keys = ("thinking_blocks", "reasoning_details")
-    return bool(steps) and not any(key in step for step in steps for key in keys)
+    return bool(steps) and not any(
+        "thinking_blocks" in step or step.get("provider_blocks", {}).get("reasons")
+        for step in steps
+    )
 
 
-def mark_for_caching(request: Json, shared_prefix: bool) -> None:
+def mark_for_caching(request: Json, shared_prefix: bool, relayed: bool) -> None:
     """Mark the prefixes that a later request is likely to reuse. A write costs a quarter more.
 
     `shared_prefix` says that other conversations start with the same tools and system message.
@@ -185,12 +299,12 @@ def mark_for_caching(request: Json, shared_prefix: bool) -> None:
     if longest and any(marker.get("ttl") != "1h" for marker in theirs):
         return
     for at in free[: max(MAX_MARKERS - len(theirs), 0)]:
-        messages[at] = _marked(messages[at], {"type": "ephemeral", **longest})
+        messages[at] = _marked(messages[at], {"type": "ephemeral", **longest}, relayed)
 
 
-def _marked(message: Json, marker: Json) -> Json:
+def _marked(message: Json, marker: Json, relayed: bool) -> Json:
     content = message["content"]
-    if message["role"] == "tool":
+    if message["role"] == "tool" and not relayed:
         return {**message, "cache_control": marker}
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return {**message, "content": [*parts[:-1], {**parts[-1], "cache_control": marker}]}

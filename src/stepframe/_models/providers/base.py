@@ -1,23 +1,27 @@
-"""What every provider's file fills in: its rules for requests, and its reader of events.
+"""What a provider's file fills in. The defaults are those of a plain Chat Completions server.
 
-The defaults are those of a plain Chat Completions server. To add a provider, subclass `Provider`
-in a file of its own and add it to the list in `registry.py`.
+A `Provider` holds the rules for requests to a family of models. An `Api` is one format of request
+and reply. To add a provider, subclass what differs in a file of its own, and list the `Provider`
+in `registry.py`.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepframe._models.providers.chat import FINISH_REASONS, ChatParser, StreamParser
+from stepframe._models.sse import Decoder
 from stepframe._types.json import Json
 
 if TYPE_CHECKING:
     from stepframe._models.model import Profile
     from stepframe._models.prepare import Draft
     from stepframe._schemas.output import Output
+
+T = TypeVar("T")
 
 # Under these names LiteLLM passes a request on as it is. The empty one is a model outside LiteLLM.
 PASS_THROUGH = ("", "openai", "hosted_vllm", "litellm_proxy")
@@ -30,20 +34,88 @@ class Replay:
     data: Json  # a copy of the reply's `provider_data`
     profile: Profile
     intact: bool  # nothing that its reasoning is bound to has changed
-    has_tools: bool
+
+
+@dataclass(frozen=True)
+class Route:
+    """One of LiteLLM's providers, whose request we send and whose stream we read."""
+
+    logs_request: bool = False  # LiteLLM shows the request to `logger_fn`, which is sooner
+    may_block: bool = False  # building a request may wait on the network, as for a token
+    own_models_only: bool = False  # LiteLLM reaches the route's other models in other ways
+    litellm_can_stream: bool = True
+
+
+@dataclass
+class Outgoing:
+    """What LiteLLM cannot translate, to be put in the body that it has built."""
+
+    profile: Profile
+    replies: list[Json | None] = field(default_factory=list)  # each one's `provider_blocks`
+    tools: list[Json] = field(default_factory=list)
+    extra_tools: list[Json] = field(default_factory=list)  # from `extra_body`, to send as they are
+
+    def paired(self, turns: list[T]) -> Iterable[tuple[T, Json]]:
+        """Each of the body's replies that has blocks. If LiteLLM has regrouped them, none."""
+        pairs = zip(turns, self.replies, strict=True) if len(turns) == len(self.replies) else ()
+        return [(turn, reply) for turn, reply in pairs if reply and reply["blocks"]]
+
+
+class Api:
+    path = "/chat/completions"  # how its URL ends
+    parser: type[StreamParser] = ChatParser
+    decoder: type[Decoder] = Decoder
+    sets_stream = False  # LiteLLM adds `stream` to the body late, or only for models that it knows
+
+    @property
+    def name(self) -> str:
+        return self.parser.api
+
+    def edit(self, body: Json, outgoing: Outgoing) -> bool:
+        """Change the body that LiteLLM has built, and say whether anything was changed."""
+        if outgoing.extra_tools:
+            body["tools"] = [*(body.get("tools") or ()), *outgoing.extra_tools]
+        return bool(outgoing.extra_tools)
+
+    # For an API whose parser keeps blocks. `block` is what the parser kept beside the row's part.
+
+    def text_block(self, block: Json, text: str) -> Json:
+        raise NotImplementedError
+
+    def call_block(self, block: Json, call: Json) -> Json:
+        raise NotImplementedError
+
+    def edited(self, block: Json) -> Json:
+        """What still holds of a text block once its text has changed."""
+        return {}
+
+    def left_by_call(self, block: Json) -> list[Json]:
+        """The blocks that must stay when this call's row has been removed."""
+        return []
+
+    def is_reasoning(self, block: Json) -> bool:
+        """Whether the block was worked out from the conversation before it."""
+        return False
+
+    def for_litellm(self, blocks: list[Json]) -> Json:
+        """Keys for the neutral message, where LiteLLM would otherwise change the request."""
+        return {}
 
 
 class Provider:
     family = "chat"  # what `Profile.family` holds
-
-    # Through LiteLLM.
-    routes: tuple[str, ...] = (  # LiteLLM's names for the providers whose streams we read
-        *("groq", "xai", "cerebras", "perplexity", "dashscope", "zai", "moonshot", "openrouter"),
-        *("together_ai", "fireworks_ai", "deepinfra", "hosted_vllm", "litellm_proxy"),
+    routes: Mapping[str, Route] = dict.fromkeys(  # by LiteLLM's name
+        (
+            *("groq", "xai", "cerebras", "perplexity", "dashscope", "zai", "moonshot", "deepinfra"),
+            *("openrouter", "together_ai", "fireworks_ai", "hosted_vllm", "litellm_proxy"),
+        ),
+        Route(),
     )
-    endpoints: Mapping[str, type[StreamParser]] = {"/chat/completions": ChatParser}  # by path
-    logs_request = False  # LiteLLM shows the finished request to `logger_fn`, which is sooner
-    litellm_can_stream = True
+    apis: tuple[Api, ...] = (Api(),)
+
+    # Tools.
+    parameter_name: re.Pattern[str] | None = None  # any other name is mapped, there and back
+    can_forbid_tools = True  # it has `tool_choice="none"`
 
     # The history.
     call_id = re.compile(r"[a-zA-Z0-9_-]{1,40}")
@@ -72,6 +144,10 @@ class Provider:
             "can_force_tool": entry.get("supports_forced_tool_use") is not False,
         }
 
+    def schema(self, schema: Json) -> Json:
+        """A tool's schema, which may be changed in place, in a form that the model gets whole."""
+        return schema
+
     def result(self, content: Any) -> Any:
         """A tool's result, in a form that the provider cannot misread."""
         return content
@@ -92,8 +168,16 @@ class Provider:
         """Whether the provider takes this schema as the format of the answer."""
         return not output.schema or output.schema.get("type") == "object"
 
+    def binds_history(self, request: Json) -> bool:
+        """Whether this request's options tie the reply to the exact history before it."""
+        return False
+
+    def upgrade(self, message: Json, data: Json) -> Json:
+        """A reply's `provider_data` as blocks, where its keys cannot be sent as they are."""
+        return data
+
     def restore(self, message: Json, replay: Replay) -> None:
-        """Put what the model sent with this reply back on its message."""
+        """Put what the model sent back on the message, for a reply that was not kept as blocks."""
         data = replay.data
         if "reasoning_details" in data or "thinking_blocks" in data:
             keys = ("reasoning_details", "thinking_blocks") if replay.intact else ()
@@ -107,8 +191,12 @@ class Provider:
     def finish_call(self, call: Json, profile: Profile) -> None:
         """The last changes to the arguments of `litellm.completion`."""
 
-    def parser(self, model: str) -> type[StreamParser] | None:
-        """The reader of this route's events, where the request's path does not tell."""
+    def better_model(self, call: Json, profile: Profile) -> str | None:
+        """LiteLLM's name for this model on an API that suits the call better, if there is one."""
+        return None
+
+    def api_for(self, model: str, path: str) -> Api | None:
+        """The API of a request, where the end of its path does not tell."""
         return None
 
 

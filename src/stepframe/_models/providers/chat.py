@@ -2,7 +2,8 @@
 
 Beyond OpenAI's own keys, a chunk's delta may hold `reasoning_content`, `reasoning` or `thinking`
 (text), `thinking_blocks`, `reasoning_details` or `reasoning_items` (pieces of signed reasoning),
-`spans` (citations), and `provider_data` (anything else that must go back with the reply).
+`block` (see `StreamParser.block`), `spans` (citations), and `provider_data` (anything else that
+must go back with the reply).
 """
 
 from __future__ import annotations
@@ -12,13 +13,21 @@ from typing import Any
 from stepframe._models.pricing import Counts
 from stepframe._types.json import Json
 
-FINISH_REASONS = {
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
-    "model_context_window_exceeded": "length",
-    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "refusal"),
-    **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error"), "error"),
+# In lower case. Relays pass on other providers' words. Any word that is not here is a failure.
+_WORDS = {
+    "stop": """stop tool_calls function_call tool_call tool_use end_turn stop_sequence complete
+        eos eos_token end_of_text endoftext eot stop_word""",
+    "length": "length max_tokens model_length model_context_window_exceeded max_output_tokens",
+    "refusal": """refusal content_filter content_filtered sensitive guardrail_intervened safety
+        recitation prohibited_content blocklist spii""",
     "pause_turn": "pause_turn",
+    # Another try may not meet these.
+    "error": """error error_finish abort timeout insufficient_system_resource network_error
+        server_timeout schema_enforcement_failed malformed_tool_use malformed_model_output
+        malformed_function_call malformed_response missing_thought_signature other
+        unexpected_tool_call too_many_tool_calls""",
 }
+FINISH_REASONS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
 
 
 class StreamParser:
@@ -26,7 +35,7 @@ class StreamParser:
 
     finished = False  # the reply is whole, so losing the connection now loses nothing of it
     done = False  # nothing more will come
-    sets_stream = False  # LiteLLM adds `stream` to the body late, or only for models that it knows
+    api = ""  # the name under which its blocks are stored, if it keeps any
 
     def translate(self, event: Json) -> list[Json]:
         raise NotImplementedError
@@ -34,6 +43,15 @@ class StreamParser:
     def close(self) -> list[Json]:
         """The chunks for a `[DONE]` event."""
         return []
+
+    def block(self, block: Json, **about: Any) -> list[Json]:
+        """The chunks that say that one of the reply's blocks has ended.
+
+        With `text=True` it is the text since the last such block, and with `call=index` it is that
+        call; `block` then holds only its other keys. `breaks` says whether later text starts a new
+        paragraph, which by default it does after any block but text.
+        """
+        return delta(block={"api": self.api, "block": block, **about})
 
     def finish(self, reason: str, usage: Json | None = None, **facts: Any) -> list[Json]:
         self.finished = True
@@ -52,7 +70,7 @@ class ChatParser(StreamParser):
         if "error" in choices[0]:
             event["error"] = choices[0].pop("error") or event.get("error")
         if choices[0].get("finish_reason"):
-            self.finished = True
+            self._read_finish(choices[0])
         if message := choices[0].get("message"):  # a server that ignored `stream`
             if not self._has_streamed:  # otherwise it only repeats what came in pieces
                 choices[0].setdefault("delta", message)
@@ -64,7 +82,18 @@ class ChatParser(StreamParser):
     def close(self) -> list[Json]:
         """The `[DONE]` event, which stands in for a missing finish reason."""
         self.done = True
-        return [] if self.finished else self.finish("stop")
+        return [] if self.finished else self.finish("stop", assumed=True)
+
+    def _read_finish(self, choice: Json) -> None:
+        if choice["finish_reason"] in ("null", "none"):  # as a string, in place of none at all
+            choice["finish_reason"] = None
+            return
+        self.finished = True
+        # A relay may say "stop" for a reason that it has no word for, and add the real one.
+        extra = choice.get("provider_specific_fields") or choice
+        native = str(extra.get("native_finish_reason")).lower()
+        if choice["finish_reason"] == "stop" and FINISH_REASONS.get(native, "stop") != "stop":
+            choice["finish_reason"] = native
 
 
 def delta(**keys: Any) -> list[Json]:
@@ -97,6 +126,8 @@ def read_counts(usage: Json) -> Counts:
         or _count(usage, "cache_creation_input_tokens"),
         _count(inner.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"),
         _count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+        written_for_12_hours=_count(inner.get("cache_write_tokens_details"), "ttl_12h_tokens"),
+        modes=tuple(str(usage[key]) for key in ("speed", "inference_geo") if usage.get(key)),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from stepframe._history.openai_messages import text_of
-from stepframe._models.providers.base import Provider, Replay
+from stepframe._models.providers.base import Api, Provider, Replay, Route
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._schemas.output import Output
 from stepframe._schemas.validation import subschemas
@@ -14,7 +14,12 @@ from stepframe._types.json import Json
 _KEYWORDS = {
     *("type", "description", "enum", "items", "properties", "required", "additionalProperties")
 }
-_REASONS = {"MAX_TOKENS": "length", "ERROR": "error", "TIMEOUT": "error", "ERROR_TOXIC": "refusal"}
+_REASONS = {
+    **dict.fromkeys(("COMPLETE", "STOP_SEQUENCE", "TOOL_CALL"), "stop"),
+    **dict.fromkeys(("ERROR", "TIMEOUT"), "error"),
+    "MAX_TOKENS": "length",
+    "ERROR_TOXIC": "refusal",
+}
 
 
 class CohereParser(StreamParser):
@@ -61,7 +66,7 @@ class CohereParser(StreamParser):
                 "completion_tokens": tokens.get("output_tokens"),
                 "completion_tokens_details": tokens,
             }
-            reason = _REASONS.get(change.get("finish_reason", ""), "stop")
+            reason = _REASONS.get(given := change.get("finish_reason") or "error", given)
             end = self.finish(reason, usage if tokens else None, error=change.get("error"))
             return delta(spans=self._spans()) + end
         return [{"error": event}] if kind is None else []
@@ -81,17 +86,23 @@ class CohereParser(StreamParser):
         return spans
 
 
+class CohereApi(Api):
+    parser = CohereParser
+
+
 class Cohere(Provider):
     family = "cohere"
-    routes = ("cohere", "cohere_chat")
-    logs_request = cites_documents = True
-    litellm_can_stream = system_anywhere = assistant_first = False
+    routes = dict.fromkeys(
+        ("cohere", "cohere_chat"), Route(logs_request=True, litellm_can_stream=False)
+    )
+    cites_documents = True
+    system_anywhere = assistant_first = False
 
     def serves(self, name: str, provider: str) -> bool:
         return provider in self.routes
 
-    def parser(self, model: str) -> type[StreamParser] | None:
-        return None if "v1/" in model else CohereParser
+    def api_for(self, model: str, path: str) -> Api | None:
+        return None if "v1/" in model else CohereApi()
 
     def document(self, content: Any, call_id: str) -> Any:
         return [{"type": "document", "document": {"id": call_id, "data": {"text": content}}}]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stepframe._models.providers.base import PASS_THROUGH
+from stepframe._models.providers.base import PASS_THROUGH, Route
 from stepframe._models.providers.openai import OpenAI
 from stepframe._types.json import Json
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class DeepSeek(OpenAI):
     family = "deepseek"
-    routes = ("deepseek",)
+    routes = {"deepseek": Route()}
     takes_own_ids = assistant_first = False
 
     def serves(self, name: str, provider: str) -> bool:

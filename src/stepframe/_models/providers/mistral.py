@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from stepframe._models.providers.base import Provider, Replay
+from stepframe._models.providers.base import Provider, Replay, Route
 from stepframe._types.json import Json
 
 _NAME = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral")
@@ -12,7 +12,7 @@ _NAME = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral")
 
 class Mistral(Provider):
     family = "mistral"
-    routes = ("mistral",)
+    routes = {"mistral": Route()}
     call_id = re.compile(r"[a-zA-Z0-9]{9}")
     takes_own_ids = system_anywhere = assistant_first = user_after_result = False
 

@@ -1,24 +1,28 @@
-"""OpenAI and Azure OpenAI. The events of their Responses API are read in `responses.py`."""
+"""OpenAI and Azure OpenAI. Their Responses API is in `responses.py`."""
 
 from __future__ import annotations
 
 import re
 from typing import TYPE_CHECKING
 
-from stepframe._models.providers.base import PASS_THROUGH, Provider, Replay
-from stepframe._models.providers.responses import ResponsesParser
+from stepframe._models.providers.base import PASS_THROUGH, Api, Provider, Route
+from stepframe._models.providers.responses import ResponsesApi
 from stepframe._types.json import Json
 
 if TYPE_CHECKING:
     from stepframe._models.model import Profile
 
-_GPT = re.compile(r"(?:openai/)?(gpt-(\d+)(?:\.(\d+))?.*)")
+_GPT = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 
 
 class OpenAI(Provider):
     family = "openai"
-    routes: tuple[str, ...] = ("openai",)
-    endpoints = {"/responses": ResponsesParser}
+    routes = {
+        "openai": Route(),
+        "azure": Route(may_block=True),
+        "azure_ai": Route(may_block=True),
+    }
+    apis: tuple[Api, ...] = (ResponsesApi(),)
 
     def serves(self, name: str, provider: str) -> bool:
         return provider in (*PASS_THROUGH, "azure", "azure_ai") or "responses/" in name
@@ -29,18 +33,24 @@ class OpenAI(Provider):
             abilities["schema_with_tools"] = "works"
         return abilities
 
-    def restore(self, message: Json, replay: Replay) -> None:
-        data, profile = replay.data, replay.profile
+    def upgrade(self, message: Json, data: Json) -> Json:
+        """Chat Completions refuses these two keys, so they travel as blocks of Responses."""
         if "reasoning_items" not in data and "phase" not in data:
-            return super().restore(message, replay)
-        # Without tools LiteLLM may go back to Chat Completions, which refuses these.
-        always = "responses/" in profile.name or profile.entry.get("mode") == "responses"
-        if replay.has_tools or always:
-            message.update((key, data[key]) for key in ("reasoning_items", "phase") if key in data)
+            return data
+        blocks: list[Json] = [{"block": item} for item in data.get("reasoning_items", ())]
+        blocks.append({"text": [0, 0], "block": {"phase": data.get("phase")}})
+        return {"api": "responses", "blocks": blocks}
 
-    def finish_call(self, call: Json, profile: Profile) -> None:
-        """From 5.6, tools need Responses. LiteLLM sees to that only on OpenAI's own host."""
-        gpt = _GPT.fullmatch(profile.name) if profile.provider == "openai" else None
-        if gpt and (int(gpt[2]), int(gpt[3] or 0)) >= (5, 6) and profile.entry:
-            if "tools" in call and call.get("reasoning_effort") != "none":
-                call["model"] = f"openai/responses/{gpt[1]}"
+    def better_model(self, call: Json, profile: Profile) -> str | None:
+        """From 5.6, tools need Responses. LiteLLM sees to that only on OpenAI's own host.
+
+        Nor does it on Azure, where only `base_model` tells which model a deployment has.
+        """
+        gpt = _GPT.match(profile.entry.get("name", "").rpartition("/")[2])
+        if not gpt or profile.provider not in ("openai", "azure") or "responses/" in profile.name:
+            return None
+        version, effort = (int(gpt[1]), int(gpt[2] or 0)), call.get("reasoning_effort")
+        reasons = version >= (5, 6) if effort is None else version >= (5, 4) and effort != "none"
+        if not ("tools" in call and reasons) or (call.get("model_info") or {}).get("mode"):
+            return None
+        return f"{profile.provider}/responses/{profile.name.removeprefix(f'{profile.provider}/')}"

@@ -1,7 +1,10 @@
-"""OpenAI's Responses stream."""
+"""OpenAI's Responses API, which Azure and some other servers also speak."""
 
 from __future__ import annotations
 
+from itertools import groupby
+
+from stepframe._models.providers.base import Api, Outgoing
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._types.json import Json
 
@@ -11,10 +14,16 @@ _PIECES = {
     "response.reasoning_text.delta": "reasoning_content",
     "response.reasoning_summary_text.delta": "reasoning_content",
 }
+_INCOMPLETE = {
+    **dict.fromkeys((None, "max_output_tokens", "max_messages"), "length"),
+    "reasoning_deadline_exceeded": "length",
+    "content_filter": "refusal",
+}
+_ENCRYPTED = "reasoning.encrypted_content"
 
 
 class ResponsesParser(StreamParser):
-    sets_stream = True
+    api = "responses"
 
     def __init__(self) -> None:
         self._streamed: set[int | None] = set()  # the items whose text came in pieces
@@ -29,26 +38,27 @@ class ResponsesParser(StreamParser):
         if kind == "response.output_item.done":
             return self._item(event["item"], event.get("output_index"))
         if kind in ("response.completed", "response.incomplete", "response.failed"):
-            return self._end(event["response"], kind)
-        if kind == "error" or event.get("error"):
+            return self._end(event["response"], kind.removeprefix("response."))
+        if kind == "error" or (not kind and event.get("error")):
             return [{"error": event.get("error") or event}]
         return busy() if kind.endswith((".added", ".delta", ".done")) else []
 
     def _item(self, item: Json, index: int | None) -> list[Json]:
         if item["type"] == "function_call":
-            return call(index, item.get("arguments"), item["name"], id=item.get("call_id"))
-        if item["type"] == "reasoning":
-            return delta(reasoning_items=[item])
+            rest = _without(item, "type", "call_id", "name", "arguments")
+            chunks = call(index, item.get("arguments"), item["name"], id=item.get("call_id"))
+            return chunks + self.block(rest, call=index)
         if item["type"] != "message":
-            return busy()
-        whole = () if self._streamed & {index, None} else item.get("content") or ()
-        text, refusal = (
-            "".join(part.get(key, "") for part in whole) for key in ("text", "refusal")
-        )
-        kept = {"phase": item["phase"]} if item.get("phase") else None
-        return delta(provider_data=kept, content=text, refusal=refusal)
+            return self.block(item)
+        parts = item.get("content") or ()
+        whole = () if self._streamed & {index, None} else parts
+        text, refusal = ("".join(p.get(key, "") for p in whole) for key in ("text", "refusal"))
+        rest = _without(item, "type", "role", "content")
+        if annotations := [note for part in parts for note in part.get("annotations") or ()]:
+            rest["annotations"] = annotations
+        return delta(content=text, refusal=refusal) + self.block(rest, text=True, breaks=True)
 
-    def _end(self, response: Json, kind: str) -> list[Json]:
+    def _end(self, response: Json, status: str) -> list[Json]:
         self.done = True
         counts = response.get("usage") or {}
         usage = {
@@ -58,9 +68,87 @@ class ResponsesParser(StreamParser):
             "prompt_tokens_details": counts.get("input_tokens_details"),
             "completion_tokens_details": counts.get("output_tokens_details"),
         }
-        reason = "error" if kind == "response.failed" else "stop"
-        if kind == "response.incomplete" or response.get("status") == "incomplete":
-            filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
-            reason = "content_filter" if filtered else "length"
+        status = (response.get("status") or status) if status == "completed" else status
+        reason = "stop" if status == "completed" else "error"
+        if status == "incomplete":
+            why = (response.get("incomplete_details") or {}).get("reason")
+            reason = _INCOMPLETE.get(why, str(why))
         facts = {key: response.get(key) for key in ("id", "model", "service_tier", "error")}
         return self.finish(reason, usage if counts else None, **facts)
+
+
+class ResponsesApi(Api):
+    path, parser = "/responses", ResponsesParser
+    sets_stream = True
+
+    def text_block(self, block: Json, text: str) -> Json:
+        part = {"type": "output_text", "text": text, "annotations": block.get("annotations", [])}
+        rest = _without(block, "annotations")
+        return {"type": "message", "role": "assistant", **rest, "content": [part]}
+
+    def edited(self, block: Json) -> Json:
+        return {"phase": block["phase"]} if block.get("phase") else {}
+
+    def call_block(self, block: Json, call: Json) -> Json:
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        keys = {"call_id": call["id"], "name": name, "arguments": arguments}
+        return {"type": "function_call", **block, **keys}
+
+    def is_reasoning(self, block: Json) -> bool:
+        return block.get("type") == "reasoning"
+
+    def edit(self, body: Json, outgoing: Outgoing) -> bool:
+        for tool in body.get("tools") or ():
+            # Left unsaid, it means strict here, which makes every optional parameter required.
+            if tool.get("type") == "function" and tool.get("strict") is None:
+                tool["strict"] = False
+        needs_store = any(map(body.get, ("previous_response_id", "conversation", "background")))
+        if body.get("store") is None and not needs_store:
+            body["store"] = False
+        stores = body.get("store") is not False
+        reasons = outgoing.profile.entry.get("supports_reasoning") or body.get("reasoning")
+        if reasons and not stores and _ENCRYPTED not in (body.get("include") or ()):
+            body["include"] = [*(body.get("include") or ()), _ENCRYPTED]
+        if any(outgoing.replies) and isinstance(body.get("input"), list):
+            body["input"] = _with_replies(body["input"], outgoing, stores)
+        super().edit(body, outgoing)
+        return True
+
+
+def _with_replies(items: list[Json], outgoing: Outgoing, stores: bool) -> list[Json]:
+    runs = [(is_reply, list(run)) for is_reply, run in groupby(items, _is_of_a_reply)]
+    for run, reply in outgoing.paired([run for is_reply, run in runs if is_reply]):
+        run[:] = _sendable(reply, stores)
+    items = [item for _, run in runs for item in run]
+    answered = {item.get("call_id") for item in items if item.get("type", "").endswith("_output")}
+    # A call of a kind that we cannot run would be refused for want of its output.
+    return [item for item in items if "call_id" not in item or item["call_id"] in answered]
+
+
+def _is_of_a_reply(item: Json) -> bool:
+    return item.get("role") == "assistant" or item.get("type") == "function_call"
+
+
+def _sendable(reply: Json, stores: bool) -> list[Json]:
+    """An item with an id is refused without the reasoning that came before it, and the reverse."""
+    given: list[Json] = reply["blocks"]
+    items = [
+        item
+        for item in given
+        if item["type"] != "reasoning"
+        or stores
+        or item.get("encrypted_content", item.get("content"))
+    ]
+    while items and items[-1]["type"] == "reasoning":
+        items.pop()
+    if reply["whole"] and len(items) == len(given):
+        return items
+    return [
+        item if item["type"] == "reasoning" else _without(item, "id", "status")
+        for item in items
+        if item["type"] in ("reasoning", "message", "function_call")
+    ]
+
+
+def _without(item: Json, *keys: str) -> Json:
+    return {key: value for key, value in item.items() if key not in keys}
