@@ -134,7 +134,7 @@ def checked_settings(name: str, model: Any, arguments: SetupArguments) -> Settin
         raise TypeError("fallback_models must be a list.")
     model = (os.environ.get("STEPFRAME_MODEL") or DEFAULT_MODEL) if model is None else model
     first = Route(checked_model(model), {}, _checked_prices(given.pop("prices", None)))
-    timeout = checked_number("timeout", given.pop("timeout", 120), 0.001, whole=False, none=True)
+    timeout = checked_number("timeout", given.pop("timeout", 600), 0.001, whole=False, none=True)
     tools = given.pop("tools", None)
     return Settings(
         name=name,

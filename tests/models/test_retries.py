@@ -18,6 +18,7 @@ from stepframe import (
     StreamInterrupted,
 )
 from stepframe._loop import effects
+from stepframe.testing import ScriptedModel
 
 DOWN = Fail(503, "Down")
 PRICES = {"input": 1000.0, "output": 1000.0}
@@ -82,6 +83,12 @@ def test_a_pooled_connection_that_the_server_closed_costs_no_retry(server, make,
     server.drop_connections()
     via.idle()
     assert via.run(agent, "Again").text == "Two."
+
+
+def test_a_model_may_think_unseen_for_ten_minutes():
+    model = ScriptedModel("Hello.")
+    Agent(model=model).run("Hi")
+    assert model.requests[0]["timeout"] == 600
 
 
 def test_a_stall_is_retried(server, make, via):
