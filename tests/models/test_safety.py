@@ -113,6 +113,32 @@ def test_a_paused_turns_key_is_not_saved(server, make, via, tmp_path):
     assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        (
+            f"401 for url: https://example.com/w?q=Oslo&appid={KEY}",
+            "example.com/w?q=[hidden]&appid=",
+        ),
+        (f"Max retries exceeded with url: /w?appid={KEY} (Caused by DNS)", "(Caused by DNS)"),
+        (f"Cannot reach 'postgres://ada:p@{KEY}@db/shop'", "@db/shop'"),
+        (f"Bad headers {{'Authorization': 'Bearer {KEY}'}}", "'Authorization': 'Bearer "),
+        (f"Authorization: Basic {KEY}", "Basic"),
+        ("Is x=1? The bearer of bad news & co.", "Is x=1? The bearer of bad news & co."),
+    ],
+)
+def test_a_key_in_a_tools_exception_is_hidden(said, kept, server, make, via, tmp_path):
+    def fetch():
+        raise RuntimeError(said)
+
+    server.script(Reply(calls=[Call("fetch", {})]), "Sorry.")
+    agent = make("direct", tools=[fetch], db=tmp_path / "sessions.db", session="a")
+    deltas = via.chat(agent, "Go.")
+    assert kept in server.requests[1].results[0][1]
+    assert KEY not in repr(deltas) + server.requests[1].raw.decode()
+    assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.iterdir())
+
+
 def test_a_misplaced_key_is_not_shown():
     for arguments in ({"fallback_models": [{"api_key": KEY}]}, {"options": [("api_key", KEY)]}):
         with pytest.raises((TypeError, ValueError)) as raised:

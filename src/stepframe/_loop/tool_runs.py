@@ -22,6 +22,7 @@ from stepframe._loop.hooks import run_hook
 from stepframe._loop.sub_agents import RunTurn
 from stepframe._loop.tracing import Span
 from stepframe._loop.turn import Turn
+from stepframe._models.secrets import redact_credentials
 from stepframe._tools.tool import ToolSpec
 from stepframe._types.deltas import DeltaWithValue
 from stepframe._types.errors import CancelToolCall, HistoryError
@@ -148,7 +149,8 @@ def _settle(turn: Turn, call: ActiveCall, run: ToolRun) -> Steps[None]:
         result.status, result.output = "cancelled", f"Cancelled: {run.error}"
     elif run.error is not None:
         log().error("The tool %s failed", name, exc_info=run.error)
-        result.status, result.output = "error", f"Error: {type(run.error).__name__}: {run.error}"
+        said = redact_credentials(str(run.error))
+        result.status, result.output = "error", f"Error: {type(run.error).__name__}: {said}"
     if conversation:
         _finish_sub_agent(turn, call, conversation, result)
     yield from after_call(turn, call, result)

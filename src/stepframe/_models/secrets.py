@@ -11,7 +11,12 @@ from stepframe._types.json import shorten
 
 HIDDEN = "[hidden]"
 SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
-_OBVIOUS = (r"\bsk-[\w-]{16,}", r"(?<=://)[^/@\s]+(?=@)")  # an API key, and a URL's login
+_OBVIOUS = (r"\bsk-[\w-]{16,}", r"(?<=://)[^/\s]+(?=@)")  # an API key, and a URL's login
+_QUERY = re.compile(r"""\?[^\s?='"<>]{1,100}=[^\s'"<>]*""")
+_QUERY_VALUE = re.compile(r"(?<==)[^&#]+")
+_BEARER = re.compile(
+    r"(\bBearer\s+(?=[\w.~+/=-]{8})|Authorization\W{1,5}(?:Basic|Token)\s+)[\w.~+/=-]+", re.I
+)
 
 
 def secrets_in(named: Mapping[str, Any]) -> list[str]:
@@ -30,6 +35,12 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     # A short placeholder key, such as "x" or "none", would also match ordinary words.
     keys = [re.escape(key) for key in sorted(secrets, key=len, reverse=True) if len(key) >= 6]
     return re.sub("|".join([*keys, *_OBVIOUS]), HIDDEN, text)
+
+
+def redact_credentials(text: str) -> str:
+    """For the words of someone else's exception, which may quote a URL or a header with any key."""
+    text = _QUERY.sub(lambda query: _QUERY_VALUE.sub(HIDDEN, query[0]), text)
+    return redact(_BEARER.sub(rf"\1{HIDDEN}", text))
 
 
 def redact_json(value: Any, secrets: list[str]) -> Any:
