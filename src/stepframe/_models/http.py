@@ -131,7 +131,7 @@ async def astream(post: Post) -> AsyncGenerator[Json, None]:
     parser, response = post.parser, None
     try:
         sending = (await _session()).post(
-            post.url,
+            _as_written(post.url),
             data=post.body if len(post.body) < 2**19 else _file(post.body),
             headers=post.headers,
             timeout=aiohttp.ClientTimeout(total=None, connect=post.timeout, sock_read=post.timeout),
@@ -171,6 +171,13 @@ async def astream(post: Post) -> AsyncGenerator[Json, None]:
         if response is not None:
             response.close()  # a reply that was read to its end has freed its connection already
     raise failure
+
+
+def _as_written(url: str) -> Any:
+    """aiohttp would rewrite an escape such as %3A, which a signature over the path covers."""
+    from yarl import URL
+
+    return URL(url, encoded=True) if "%" in url else url
 
 
 def _file(body: bytes) -> Any:

@@ -11,7 +11,7 @@ from stepframe._types.json import shorten
 
 HIDDEN = "[hidden]"
 SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
-_OBVIOUS = (r"\bsk-[\w-]{16,}", r"(?<=://)[^/\s]+(?=@)")  # an API key, and a URL's login
+_OBVIOUS = (r"\bsk-[\w-]{16,}", r'(?<=://)[^/\s"]+(?=@)')  # an API key, and a URL's login
 _QUERY = re.compile(r"""\?[^\s?='"<>]{1,100}=[^\s'"<>]*""")
 _QUERY_VALUE = re.compile(r"(?<==)[^&#]+")
 _BEARER = re.compile(
