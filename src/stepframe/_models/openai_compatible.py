@@ -23,7 +23,7 @@ _NOT_FOR_THE_SERVER = {
 
 
 class OpenAICompatible:
-    """A model on vLLM, llama.cpp, Ollama, a gateway or any other Chat Completions server.
+    """A model on vLLM, llama.cpp, a gateway or any other Chat Completions server.
 
     `api_base` usually ends in `/v1`. It never imports LiteLLM and reads no key from the
     environment. It sends its own `api_key` or, if it has none, the agent's. The agent's other
