@@ -137,7 +137,8 @@ def _sendable(reply: Json, stores: bool) -> list[Json]:
         for item in given
         if item["type"] != "reasoning"
         or stores
-        or item.get("encrypted_content", item.get("content"))
+        or item.get("encrypted_content")
+        or item.get("content")
     ]
     while items and items[-1]["type"] == "reasoning":
         items.pop()
