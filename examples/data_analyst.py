@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from local_model import SETTINGS, LocalModelError, serve
 from printing import run, say, show
 
-from stepframe import Agent
+from stepframe import Agent, OpenAICompatible
 
 try:
     from stepframe.analysis import chart, sql
@@ -37,6 +38,13 @@ def made_up_sales(rows=1_000_000):
     )
 
 
+class TextOnly(OpenAICompatible):
+    """The local model cannot see, so it gets a note in place of a chart."""
+
+    def profile(self, options):
+        return replace(super().profile(options), sees_images=False)
+
+
 def save_chart(tool, call, result):
     if call.name == "chart" and result.status == "ok":
         result.output.savefig(CHART)
@@ -57,7 +65,7 @@ def main():
         parser.error("--parquet needs a question")
     tables = {"data": options.parquet} if options.parquet else {"sales": made_up_sales()}
     with serve() if options.local else nullcontext() as api_base:
-        settings = {**SETTINGS, "api_base": api_base} if options.local else {}
+        settings = {**SETTINGS, "model": TextOnly("local", api_base)} if options.local else {}
         agent = analyst(tables, after_call=save_chart, **settings)
         for question in [options.question] if options.question.strip() else QUESTIONS:
             say(f"> {question}")

@@ -238,9 +238,9 @@ def test_the_analyst_queries_draws_and_cites(flags, example, server, tmp_path, m
     assert f"North,{north}" in results(server)[0].splitlines()
     assert (server.requests[0].body["model"] == "local") == bool(flags)
     assert '"North" [0:5] from sql' in printed
-    (sent,) = server.requests[-1].images
+    sent = [Image.open(io.BytesIO(image)).size for image in server.requests[-1].images]
     with Image.open(tmp_path / "chart.png") as saved:
-        assert Image.open(io.BytesIO(sent)).size == saved.size
+        assert sent == ([] if flags else [saved.size])  # the local model refuses an image
 
 
 def test_a_chatbot_written_for_aiide_finds_its_deltas_history_and_usage(server, via):
