@@ -3,7 +3,7 @@
     python tests/benchmarks/analysis_answers.py [--local] [--tuning] [VARIANT ...]
 
 It replays the recorded run on the held-out questions. `--local` asks the local model whatever is
-not recorded, and runs the peer if its answers are missing. To start afresh, delete the files.
+not recorded, so it also carries on a run that was stopped. To start afresh, delete the files.
 """
 
 import argparse
@@ -51,14 +51,16 @@ def ours(variant, asked, api_base, path):
 
 
 def peer(asked, api_base, path):
-    if api_base and not path.exists():
-        job = {"api_base": api_base, "system": SYSTEM, "questions": list(asked.question), **LIMITS}
-        command = [interpreter(PEER), HERE / "analysis_peer.py"]
-        done = subprocess.run(
-            command, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True
-        )
-        path.write_text(done.stdout + "\n", encoding="utf-8")
-    rows = pd.DataFrame(json.loads(path.read_text(encoding="utf-8")), asked.index)
+    def recorded():
+        return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+    path.touch()
+    if api_base and (left := list(asked.question[len(recorded()) :])):
+        job = json.dumps({"api_base": api_base, "system": SYSTEM, "questions": left, **LIMITS})
+        with path.open("a") as file:
+            command = [interpreter(PEER), HERE / "analysis_peer.py"]
+            subprocess.run(command, input=job, stdout=file, text=True, check=True)
+    rows = pd.DataFrame(recorded(), asked.index[: len(recorded())])
     return rows.assign(variant="peer", score=list(map(is_right, asked.answer, rows.text)))
 
 
@@ -73,7 +75,7 @@ def main():
     path = HERE / f"analysis_{'tuning' if options.tuning else 'held_out'}.jsonl"
     with serve() if options.local else nullcontext(options.api_base) as api_base:
         rows = pd.concat(
-            peer(asked, api_base, path.with_suffix(".peer.json"))
+            peer(asked, api_base, path.with_suffix(".peer.jsonl"))
             if variant == "peer"
             else ours(variant, asked, api_base, path)
             for variant in options.variants

@@ -1,11 +1,11 @@
-"""Pydantic AI with a plain DuckDB tool. It reads a job as JSON and prints its answers as JSON."""
+"""Pydantic AI with a plain DuckDB tool. It reads a job as JSON and prints a line for each answer."""
 
 import json
 import sys
 
 import duckdb
 from analysis_questions import tables
-from pydantic_ai import Agent, AgentRunError, RunUsage, UsageLimits
+from pydantic_ai import Agent, RunUsage, UnexpectedModelBehavior, UsageLimitExceeded, UsageLimits
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -20,7 +20,7 @@ for name, table in tables().items():
 agent = Agent(
     OpenAIChatModel("local", provider=OpenAIProvider(base_url=job["api_base"], api_key="unused")),
     instructions="\n\n".join([job["system"], *schema]),
-    model_settings={"temperature": 0, "max_tokens": job["max_tokens"], "timeout": 600},
+    model_settings={"temperature": 0, "max_tokens": job["max_tokens"], "timeout": 3600},
 )
 
 
@@ -33,15 +33,12 @@ def sql(query: str) -> str:
         return f"Error: {error}"
 
 
-answers = []
 for question in job["questions"]:
     usage, limits = RunUsage(), UsageLimits(request_limit=job["max_steps"])
     try:
         text, error = agent.run_sync(question, usage=usage, usage_limits=limits).output, None
-    except AgentRunError as failure:
+    except (UsageLimitExceeded, UnexpectedModelBehavior) as failure:
         text, error = "", str(failure)
     tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
-    answers.append({"question": question, "text": text, "error": error, **tokens})
-    answers[-1]["calls"] = usage.tool_calls
-    print(len(answers), end=" ", file=sys.stderr, flush=True)
-json.dump(answers, sys.stdout, indent=1)
+    answer = {"question": question, "text": text, "error": error, "calls": usage.tool_calls}
+    print(json.dumps(answer | tokens), flush=True)
