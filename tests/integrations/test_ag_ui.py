@@ -199,6 +199,24 @@ def test_a_table_is_json_values_up_to_a_limit(tmp_path):
     assert content["rows"][999:] == [[999, str(2**60), 1.5, None, "2027-01-02T00:00:00"]]
 
 
+def test_progress_arrives_even_with_half_of_a_surrogate_pair(tmp_path):
+    def scan():
+        yield "caf\udce9.txt"
+
+    site = Site(tmp_path, ToolCall("scan", {}, "s1"), "Done.", setup={"tools": [scan]})
+    [event] = of(site.post(user("Hi")), "CUSTOM")
+    assert event["value"] == {"toolCallId": "s1", "progress": "caf\udce9.txt"}
+
+
+def test_a_call_to_a_tool_that_the_client_has_withdrawn_is_rejected(tmp_path):
+    calls = [ToolCall("locate", {}, "l1"), ToolCall("locate", {}, "l2")]
+    site = Site(tmp_path, calls, "Oslo.", client_tools=["locate"])
+    site.post(user("Where?"), tools=[{"name": "locate", "description": "Mine."}])
+    events = site.post({"id": "t", "role": "tool", "toolCallId": "l1", "content": "59N"})
+    first, second = (m["content"] for m in site.model.requests[1]["messages"][-2:])
+    assert (first, text(events)) == ("59N", "Oslo.") and "no longer available" in second
+
+
 BODY = {"threadId": "t", "runId": "r", "messages": []}
 BY_URL = [{"type": "document", "source": {"type": "url", "value": "gs://ours/salaries.pdf"}}]
 BROKEN = [{"type": "image", "source": {"type": "data", "value": "AAAA", "mimeType": "image/png"}}]

@@ -10,7 +10,7 @@ from stepframe._content import frames
 from stepframe._content.images import data_url
 from stepframe._content.parts import ImagePart, Part, TablePart
 from stepframe._content.values import to_jsonable
-from stepframe._types.json import Json, dumps, fix_surrogates, parse
+from stepframe._types.json import Json
 
 KINDS = ["table", "image", "citations"]
 MAX_ROWS, MAX_COLUMNS = 1000, 100
@@ -51,8 +51,7 @@ def _table(given: Any) -> Json:
     length, width = frames.length(table), len(frames.columns_of(table))
     part = frames.flat(frames.take(table, range(min(length, MAX_ROWS)), MAX_COLUMNS))
     rows = [list(map(_cell, row)) for row in part.itertuples(index=False, name=None)]
-    content = {"columns": list(part.columns), "rows": rows, "shape": [length, width]}
-    return dict(parse(fix_surrogates(dumps(content))))
+    return {"columns": list(part.columns), "rows": rows, "shape": [length, width]}
 
 
 def _cell(given: Any) -> Any:

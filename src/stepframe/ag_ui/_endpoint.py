@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from functools import partial
 from typing import Any
 
 from ag_ui.core import BaseEvent, RunAgentInput
-from ag_ui.encoder import EventEncoder
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -135,12 +135,12 @@ async def _stream(events: AsyncGenerator[BaseEvent, None], receive: Receive, sen
     """Starlette's own response cancels at every `await`, which would cut a turn's clean-up."""
 
     async def write() -> None:
-        encode = EventEncoder().encode
         with suppress(OSError):  # the client has gone
             async with aclosing(events):
                 await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
                 async for event in events:
-                    body = encode(event).encode()
+                    # The SDK's encoder raises on half of a surrogate pair, which a tool may give.
+                    body = f"data: {json.dumps(event.model_dump(by_alias=True))}\n\n".encode()
                     await send({"type": "http.response.body", "body": body, "more_body": True})
             await send({"type": "http.response.body"})
 

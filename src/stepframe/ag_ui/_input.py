@@ -33,6 +33,7 @@ class Input:
     decisions: list[tuple[Waiting, ResumeEntry]]
     results: dict[str, Any]  # by the id of an external call
     tools: list[Any] | None
+    withdrawn: list[str]  # the ids of queued calls to tools that the client no longer offers
 
 
 def read_input(agent: Agent, given: RunAgentInput, client_tools: Collection[str]) -> Input:
@@ -59,7 +60,10 @@ def read_input(agent: Agent, given: RunAgentInput, client_tools: Collection[str]
             if not 0 < len(message_id) <= 200:
                 raise ValueError("A message's id must have 1 to 200 characters.")
     tools = _with_client_tools(conversation.settings.tools, given, client_tools)
-    return Input(message, message_id, decisions, results, tools)
+    gone = set(client_tools) - {spec.name for spec in current_specs(tools or [])}
+    queued = (call for call in waiting if call.call.status == "pending" and not call.caller)
+    withdrawn = [call.id for call in queued if call.name in gone]
+    return Input(message, message_id, decisions, results, tools, withdrawn)
 
 
 def interrupt_id(call: Waiting) -> str:

@@ -78,6 +78,8 @@ async def _turns(
     is_approved = any(call.call.approved for call in pauses.open_calls(history))
     for call_id, result in taken.results.items():
         await asyncio.to_thread(Agent.respond, agent, call_id, result)
+    for call_id in taken.withdrawn:
+        await asyncio.to_thread(Agent.reject, agent, call_id, "The tool is no longer available.")
     for message in (None, taken.message) if is_approved and taken.message else (taken.message,):
         if message and not await asyncio.to_thread(_clear_the_way, agent):
             return  # the client sends the message again with its decision
