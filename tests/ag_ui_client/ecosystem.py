@@ -80,7 +80,7 @@ class Client:
         return lines
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def node():
     command = [os.environ["NODE"], Path(__file__).with_name("client.cjs")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}

@@ -58,7 +58,7 @@ async def run(
     except Exception as error:
         log().exception("An AG-UI run failed")
         kinds = {HistoryError: "conflict", LimitExceeded: "limit"}
-        ending = kinds.get(type(error), "failed")
+        ending = next((code for kind, code in kinds.items() if isinstance(error, kind)), "failed")
     for event in events.close():
         yield event
     if ending != "conflict":  # or our own copy may be out of date
