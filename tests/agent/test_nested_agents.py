@@ -58,7 +58,9 @@ def test_an_approval_two_deep_is_decided_elsewhere_and_runs_once(db, via):  # no
     office = Office(REFUND, "Paid.", db=db, session="ticket")
     deltas = via.chat(office.open(), "Refund me.")
     [call] = office.open().pending
-    assert call == ToolCall("refund", {"usd": 500}, "call_0/call_0/call_0", "billing/clerk")
+    assert call == ToolCall("refund", {"usd": 500}, call.tool_call_id, "billing/clerk")
+    path = call.tool_call_id.split("/")  # each model said call_0, and no id is used twice
+    assert path[0] == "call_0" and len(set(path)) == 3
     assert deltas[-1]["pending"] == [
         {"id": call.tool_call_id, "name": "refund", "arguments": '{"usd":500}', "why": None}
     ]

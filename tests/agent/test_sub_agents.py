@@ -158,7 +158,7 @@ def test_a_helper_of_unknown_price_cannot_spend_under_a_cap(via):
     ("reply", "cause"),
     [
         (Reply("Half an ans", finish="length"), "cut off"),
-        (Reply(refusal="No."), "refusal"),
+        (Reply(refusal="No."), "refused to answer"),
         (Fail(400, "What is this?"), "What is this?"),
         (PING, "max_steps"),
     ],
