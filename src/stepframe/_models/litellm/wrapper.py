@@ -11,7 +11,7 @@ from typing import Any
 from stepframe._models.http import Post
 from stepframe._models.idle import IdleClock
 from stepframe._models.litellm import loading
-from stepframe._models.litellm.clients import arguments_for
+from stepframe._models.litellm.clients import acompletion, arguments_for
 from stepframe._models.litellm.errors import as_model_error, secrets_of
 from stepframe._models.litellm.request import Call
 from stepframe._models.providers.chat import FINISH_REASONS, ChatParser
@@ -52,7 +52,7 @@ async def astream(call: Call) -> AsyncGenerator[Json, None]:
     try:
         with loading.quiet():
             arguments = arguments_for(call, reader.tap, True)
-            reader.open(await loading.litellm().acompletion(**arguments))
+            reader.open(await acompletion(arguments))
         while not reader.ended:
             with loading.quiet():
                 given = await asyncio.wait_for(anext(reader.wrapper, None), reader.clock.start())
