@@ -28,6 +28,8 @@ def show(deltas):
             say(f"  call    {delta['name']} {delta['arguments']}")
         elif delta["type"] == "tool_response":
             say(f"  {delta['status']:7} {delta['response']}")
+        elif delta["type"] == "provider_tool" and delta["done"]:
+            say(f"  ran     {delta['name']} {delta['arguments']}")
         elif delta["type"] == "citation":
             sources = ", ".join(f"{source['name']} ({source['id']})" for source in delta["sources"])
             say(f'  cites   "{delta["text"]}" [{delta["start"]}:{delta["end"]}] from {sources}')

@@ -243,6 +243,13 @@ def test_the_analyst_queries_draws_and_cites(flags, example, server, tmp_path, m
         assert sent == ([] if flags else [saved.size])  # the local model refuses an image
 
 
+def test_web_research_lists_the_pages_that_the_answer_cites(example, server):
+    server.script(Reply("It is faster.", search=True, citations=[(6, 12, "https://a.org/new")]))
+    printed = example("web_research", "What is new?")
+    assert server.requests[0].tools == ["web_search"] and "ran     web_search" in printed
+    assert '"faster" [6:12]' in printed and "1. A page: https://a.org/new" in printed
+
+
 def test_a_chatbot_written_for_aiide_finds_its_deltas_history_and_usage(server, via):
     """Its tool flag is in test_agent.py, and its `structured_outputs` in test_output.py."""
 

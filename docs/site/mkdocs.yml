@@ -16,6 +16,7 @@ nav:
   - Agents:
       - agents.md
       - tools.md
+      - provider-tools.md
       - hooks.md
       - schemas.md
       - approvals.md

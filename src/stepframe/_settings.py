@@ -14,6 +14,7 @@ from stepframe._loop.turn import Route, Settings, TurnSettings
 from stepframe._models.litellm.model import LiteLLMModel
 from stepframe._models.model import Model, implements
 from stepframe._models.options import PORTABLE, checked_options
+from stepframe._models.pricing import CODE_FEE, SEARCH_FEE
 from stepframe._schemas.output import Output
 from stepframe._tools.named_tables import NamedTables
 from stepframe._tools.tool import AnyTool, checked_choice, checked_tools, current_specs
@@ -27,6 +28,7 @@ _RATES = {
     "cached": "cache_read_input_token_cost",
     "cache_write": "cache_creation_input_token_cost",
 }
+_FEES = {"search": SEARCH_FEE, "code": CODE_FEE}
 
 
 class ModelParameters(TypedDict, total=False):
@@ -133,7 +135,8 @@ def checked_settings(name: str, model: Any, arguments: SetupArguments) -> Settin
     if isinstance(fallbacks, str) or not isinstance(fallbacks, Sequence):
         raise TypeError("fallback_models must be a list.")
     model = (os.environ.get("STEPFRAME_MODEL") or DEFAULT_MODEL) if model is None else model
-    first = Route(checked_model(model), {}, _checked_prices(given.pop("prices", None)))
+    prices, fees = _checked_prices(given.pop("prices", None))
+    first = Route(checked_model(model), {}, prices, fees=fees)
     timeout = checked_number("timeout", given.pop("timeout", 600), 0.001, whole=False, none=True)
     tools = given.pop("tools", None)
     return Settings(
@@ -270,8 +273,8 @@ def checked_cap(usd: Any) -> float | None:
 def _checked_route(given: Any) -> Route:
     """A fallback, or a turn's model: a name, a `Model`, or a dict with its own parameters."""
     own = dict(given) if isinstance(given, dict) else {"model": given}
-    model, prices = own.pop("model", None), _checked_prices(own.pop("prices", None))
-    return Route(checked_model(model), checked_options(own), prices, isinstance(model, str))
+    model, (prices, fees) = own.pop("model", None), _checked_prices(own.pop("prices", None))
+    return Route(checked_model(model), checked_options(own), prices, isinstance(model, str), fees)
 
 
 def checked_model(model: Any) -> Any:
@@ -285,15 +288,17 @@ def checked_model(model: Any) -> Any:
     return model
 
 
-def _checked_prices(prices: Any) -> Json | None:
+def _checked_prices(prices: Any) -> tuple[Json | None, Json]:
+    """The rates for tokens, and the fees for the provider's own tools."""
     if prices is None:
-        return None
-    if not isinstance(prices, Mapping) or not {"input", "output"} <= set(prices) <= set(_RATES):
+        return None, {}
+    rates = set(prices) - set(_FEES) if isinstance(prices, Mapping) and prices else None
+    if rates is None or (rates and not {"input", "output"} <= rates <= set(_RATES)):
         raise ValueError(
             'prices must be {"input": ..., "output": ...} in USD per million tokens, and may also '
-            'have "cached" and "cache_write".'
+            'have "cached" and "cache_write". With or without those, it may have "search" and '
+            '"code", in USD for each search and each container.'
         )
-    return {
-        _RATES[name]: checked_number(f"prices[{name!r}]", usd, 0, whole=False) / 1e6
-        for name, usd in prices.items()
-    }
+    usd = {k: checked_number(f"prices[{k!r}]", v, 0, whole=False) for k, v in prices.items()}
+    fees = {_FEES[name]: usd[name] for name in usd if name in _FEES}
+    return {_RATES[name]: usd[name] / 1e6 for name in usd if name in rates} or None, fees

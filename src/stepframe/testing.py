@@ -38,7 +38,7 @@ class ScriptedModel:
 
     def profile(self, options: Json) -> Profile:
         """It accepts everything, so requests show what the agent asked for."""
-        return Profile(self.name, schema_with_tools="works")
+        return Profile(self.name, schema_with_tools="works", takes_provider_tools=True)
 
     def stream(self, request: Json) -> Iterator[Json]:
         """Yield the next reply's chunks."""

@@ -102,6 +102,8 @@ class _Span:
         if reply := facts.get("reply"):
             self._set({f"gen_ai.response.{key}": reply.facts.get(key) for key in ("id", "model")})
             self._set({"gen_ai.usage.cache_write.input_tokens": reply.counts.written or None})
+            for call in reply.provider_calls.calls.values():
+                self._provider_call(call, *reply.provider_calls.times[call["id"]])
             if not error:
                 finish = "tool_call" if reply.calls and reply.finish == "stop" else reply.finish
                 self._answer(finish, reply.text, reply.calls)
@@ -128,8 +130,14 @@ class _Span:
         self._start("chat", model, facts, trace.SpanKind.CLIENT)
         self._reveal("input.messages", lambda: list(map(_message, request["messages"])))
         tools = request.get("tools", ())
+        # Only the names of the provider's own, since a definition may hold a key.
+        theirs = [t.get("type") or next(iter(t)) for t in request.get("provider_tools", ())]
         self._reveal(
-            "tool.definitions", lambda: [{"type": t["type"], **t[t["type"]]} for t in tools]
+            "tool.definitions",
+            lambda: (
+                [{"type": t["type"], **t[t["type"]]} for t in tools]
+                + [{"type": kind, "name": kind} for kind in theirs]
+            ),
         )
 
     def _begin_tool(self, spec: Any, row: Any) -> None:
@@ -137,13 +145,30 @@ class _Span:
         self._start("execute_tool", spec.name, facts)
         self._reveal("tool.call.arguments", lambda: row.arguments)
 
+    def _provider_call(self, call: Json, began: int, ended: int) -> None:
+        child = replace(self)
+        facts = {"tool.name": call["name"], "tool.call.id": call["id"], "tool.type": "extension"}
+        child._start("execute_tool", call["name"], facts, began=began)
+        if call["arguments"] is not None:
+            child._reveal("tool.call.arguments", lambda: call["arguments"])
+        if call["response"] is not None:
+            child._reveal("tool.call.result", lambda: call["response"])
+        child.span.end(ended)
+
     def _start(
-        self, operation: str, name: str, facts: Json, kind: trace.SpanKind = trace.SpanKind.INTERNAL
+        self,
+        operation: str,
+        name: str,
+        facts: Json,
+        kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+        began: int | None = None,
     ) -> None:
         facts = {"operation.name": operation, "conversation.id": self.session, **facts}
         known = {f"gen_ai.{key}": value for key, value in facts.items() if value is not None}
         parent = None if operation == "invoke_agent" else trace.set_span_in_context(self.span)
-        self.span = self.tracer.start_span(f"{operation} {name}", parent, kind, known)
+        self.span = self.tracer.start_span(
+            f"{operation} {name}", parent, kind, known, start_time=began
+        )
 
     def _answer(self, finish: str, text: str, calls: list[Any]) -> None:
         finish = "content_filter" if finish == "refusal" else finish

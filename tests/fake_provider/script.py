@@ -47,7 +47,7 @@ class Reply:
     interleaved: bool = False  # Claude and Responses think again before each further call
     search: bool = False  # the provider searches before the text; a paused one has no result yet
     commentary: str = ""  # text before the search, in a block of its own
-    citations: Sequence[tuple] = ()  # Cohere: (start, end, document id)
+    citations: Sequence[tuple] = ()  # (start, end, Cohere's document id or a URL on Responses)
 
     @property
     def pieces(self):

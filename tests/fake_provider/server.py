@@ -59,6 +59,7 @@ class FakeProvider:
         self.accepted = 0  # connections
         self.tunnels = []  # the headers of each CONNECT
         self.mistral_refuses_user_after_tool = False  # it once did
+        self.files = {}  # what the provider's code has made, by the end of its path
         self.memory = Memory()
         self._queue = deque()
 

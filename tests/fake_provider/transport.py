@@ -74,6 +74,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.endswith(("/token", "/api/show")):  # Google's sign-in; Ollama's model card
             token = {"access_token": VERTEX_TOKEN, "expires_in": 3600}
             return self._send(200, "application/json", token)
+        if self.command == "GET" and self.path.endswith("/content"):
+            return self._send_file()
         request, reply = self.server.provider.answer(self.path, self.headers, received)
         protocol = ROUTES[request.route or "openai"].protocol
         if isinstance(reply, Fail):
@@ -91,6 +93,11 @@ class Handler(BaseHTTPRequestHandler):
             self._stream(200, content_type, events, reply.delay)
 
     do_GET = do_POST
+
+    def _send_file(self):
+        found = self.server.provider.files.get(self.path.partition("/v1")[2])
+        has_key = self.headers["x-api-key"] or self.headers["authorization"]
+        self._send(401 if not has_key else 200 if found else 404, "application/binary", found or {})
 
     def do_CONNECT(self):
         """As a proxy, tunnel to another port on loopback."""

@@ -4,12 +4,14 @@ import json
 
 import pandas as pd
 import pytest
+from fake_provider import Reply
 from PIL import Image
 from starlette.exceptions import HTTPException
 from starlette.testclient import TestClient
 
 from stepframe import Agent, ModelError, ToolCall, tool
 from stepframe.ag_ui import endpoint
+from stepframe.provider_tools import WebSearch
 from stepframe.testing import ScriptedModel
 
 REFUND = ToolCall("refund", {"usd": 500}, "r1")
@@ -77,6 +79,22 @@ def test_everything_in_a_turn_arrives_and_a_repeat_runs_nothing(tmp_path):
     roles = "user assistant tool activity activity assistant activity"
     assert [message["role"] for message in snapshot["messages"]] == roles.split()
     assert snapshot["messages"][0]["id"] == "u1" and len(site.model.requests) == 2
+
+
+@pytest.mark.parametrize("guard", [None, lambda step: None])
+def test_a_providers_search_is_an_activity_and_no_call(tmp_path, server, guard):
+    params = server.params("responses")
+    site = Site(tmp_path, setup={"tools": [WebSearch()], "after_step": guard, **params})
+    site.model = site.setup.pop("model")
+    server.script(Reply("Yes.", commentary="Wait.", search=True, citations=[(0, 3, "https://a.b")]))
+    events = site.post(user("Is it?"))
+    started, ended, cited = (event["content"] for event in of(events, "ACTIVITY_SNAPSHOT"))
+    assert (started["done"], ended["done"], ended["name"]) == (False, True, "web_search")
+    assert ("news" in json.dumps(events)) == (guard is None)
+    assert cited["citations"][0]["sources"][0]["url"] == "https://a.b"
+    assert len(of(events, "TEXT_MESSAGE_START")) == 1 and not of(events, "TOOL_CALL_START")
+    [snapshot] = of(site.post(), "MESSAGES_SNAPSHOT")
+    assert ended in [message.get("content") for message in snapshot["messages"]]
 
 
 def test_only_the_new_message_is_taken(tmp_path):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from stepframe import Agent, AuthError, CancelToolCall, ToolCall, run_batch, tool, tracing
 from stepframe.context import summarize_older
+from stepframe.provider_tools import WebSearch
 from stepframe.testing import ScriptedModel
 
 
@@ -312,6 +313,7 @@ def test_nothing_loads_until_asked_and_the_global_provider_is_the_default():
     program = """
 import sys
 from stepframe import Agent
+from stepframe.provider_tools import WebSearch
 from stepframe.testing import ScriptedModel
 agent = Agent(model=ScriptedModel("One.", "Two."))
 agent.run("Go")
@@ -341,3 +343,14 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "stepframe.tracing")
     with pytest.raises(ImportError, match=r'pip install "\.\[tracing\]"'):
         import stepframe.tracing  # noqa: F401
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_a_call_that_the_provider_ran_is_a_span_of_its_request(make, server, spans, content):
+    tracing.enable(spans.provider, content=content)
+    server.script(Reply("Found.", search=True))
+    make("responses", tools=[WebSearch()]).run("Look.")
+    [request], [search] = spans.named("chat"), spans.named("execute_tool web_search")
+    assert search.parent.span_id == request.context.span_id
+    assert search.attributes["gen_ai.tool.type"] == "extension"
+    assert ("news" in spans.text()) == content

@@ -297,7 +297,7 @@ def test_a_tool_that_anthropic_runs_itself_is_not_ours_to_run(server, make, via)
         )
     )
     deltas = via.chat(make("anthropic"), "Oslo?")
-    assert [delta["type"] for delta in deltas] == ["text", "done"]
+    assert [delta["type"] for delta in deltas] == ["provider_tool", "text", "citation", "done"]
     assert counts(deltas[-1]["usage"]) == [9, 5, 0, 0]
 
 

@@ -20,6 +20,11 @@ CASES = [(file, False) for file in FILES]
 CASES += [(file, True) for file in FILES if file.parent.name == "openai-chat"]
 MORE = sorted(Path(FOLDER).with_name("more-recordings").glob("*/*.json")) if FOLDER else []
 NOT_A_REPLY = ("user", "developer", "function_call_output")
+OUR_NAMES = {
+    **dict.fromkeys(("bash_code_execution", "code_interpreter", "codeExecution"), "code_execution"),
+    **dict.fromkeys(("googleSearch", "GOOGLE_SEARCH_WEB"), "web_search"),
+    "urlContext": "url_context",
+}
 ROUTES = {"bedrock-converse": "bedrock", "openai-chat": "openai", "openai-responses": "responses"}
 
 
@@ -98,7 +103,7 @@ def test_recording(file, direct, lenient, via):
         for ours, theirs in zip(agent.pending, calls, strict=True):
             assert ours.tool_call_id == theirs["id"] or theirs["id"] in {None, *seen_ids}
             seen_ids.add(theirs["id"])
-        cited = [c for c in expect.get("citations", ()) if any(str(i) in str(c) for i in seen_ids)]
+        cited = expect.get("citations", ())
         assert [(c["start"], c["end"], c["text"]) for c in of_type(deltas, "citation")] == [
             (c["start"], c["end"], c["text"]) for c in cited
         ]
@@ -145,6 +150,15 @@ def covers(ours, theirs):
     return ours == theirs or ("...[" in theirs and ours.startswith(theirs.partition("...[")[0]))
 
 
+def first_rows(agent):
+    frame = agent.messages
+    return list(
+        frame[frame.prompt_tokens.notna()]
+        .assign(response=lambda f: f.response.where(f.role == "assistant", None))
+        .itertuples()
+    )
+
+
 def squeezed(text):
     return "".join(text.split())
 
@@ -174,6 +188,12 @@ def test_a_recorded_reply_goes_back_as_it_came(file, callback, lenient, via):
 
     expects = [each["expect"] for each in exchanges]
     every = [delta for turn in deltas for delta in turn]
+    replies = first_rows(agent)
+    started, ended = (
+        [d["id"] for d in of_type(every, "provider_tool") if d["done"] == done]
+        for done in (False, True)
+    )
+    assert sorted(started) == sorted(ended)
     assert joined(every, "reasoning") == "".join(expect["reasoning"] for expect in expects)
     for number, (step, expect) in enumerate(zip(steps, expects, strict=False)):
         assert expect["text"] in (step.text, "") or squeezed(step.text) == squeezed(expect["text"])
@@ -183,7 +203,31 @@ def test_a_recorded_reply_goes_back_as_it_came(file, callback, lenient, via):
         usage = dict(expect["usage"])
         usage["prompt_tokens"] += expect.get("tool_prompt_tokens", 0)
         assert {key: step.usage[key] for key in usage} == {k: n or 0 for k, n in usage.items()}
-        assert not step.usage["estimated"]
+        # The table has no fee for these two.
+        has_fee = route == "anthropic" and '"container":{' in squeezed(exchanges[0]["body"])
+        has_fee |= "sonnet-4-0" in case["model"]
+        assert has_fee or not step.usage["estimated"]
+
+        row = replies[number]
+        ran = [call for call in row.response or () if call["arguments"] is not None]
+        assert [call["name"] for call in ran if call["name"] != "file"] == [
+            OUR_NAMES.get(name, name) for name in expect["provider_calls"]
+        ]
+        cited = row.citations or ()
+        sources = [source for citation in cited for source in citation["sources"]]
+        assert {s["url"] for s in sources if "url" in s} == set(expect["cited_urls"])
+        assert all(s["title"] for s in sources) and all(c["by"] == "provider" for c in cited)
+        assert all(step.text[c["start"] : c["end"]] == c["text"] for c in cited)
+        given = [c for c in expect.get("citations", ()) if "container_id" not in c]
+        assert bool(cited) == bool(given)
+        if route == "responses":
+            assert [c["text"] for c in cited] == [
+                expect["text"][c["start_index"] : c["end_index"]] for c in given
+            ]
+        elif route == "gemini":
+            assert [c["text"] for c in cited] == [c["segment"]["text"] for c in given]
+        elif route == "anthropic":
+            assert {s["response"] for s in sources} == {c["cited_text"] for c in given}
 
         following = lenient.requests[number + 1]
         assert all(value.encode() in following.raw for value in expect.get("signatures", ()))

@@ -26,6 +26,7 @@ MODULES = (
     "display",
     "experiments",
     "analysis",
+    "provider_tools",
 )
 LOGIC = {"_types", "schema", "_schemas", "_content", "_citations", "_history", "_tools", "_loop"}
 TRANSPORT = ("litellm", "http", "openai_compatible")  # the parts of _models that do I/O

@@ -39,7 +39,7 @@ def example_of(schema, request):
 def obliging(request):
     body, called = request.body, {name for _, name, _ in request.calls}
     for tool in (tool.get("function", tool) for tool in body.get("tools", ())):
-        if tool["name"] not in called | {"read_result"}:
+        if "parameters" in tool and tool["name"] not in called | {"read_result"}:
             arguments = ANALYSIS.get(tool["name"]) or example_of(tool["parameters"], request)
             return Reply("Let me see.", calls=[Call(tool["name"], arguments)])
     shape = body.get("response_format", {}).get("json_schema") or body.get("text", {}).get("format")

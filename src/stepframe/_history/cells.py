@@ -60,7 +60,7 @@ class HandedOut:
 
 
 def _values(row: Row) -> list[Any]:
-    if not (row.is_mutable or row.extra):
+    if not (row.is_mutable or row.extra or row.response is not None):
         return []
     cells = (row.content, row.arguments, row.response, *(row.extra or {}).values())
     return [cell for cell in cells if type(cell) not in SCALARS and type(cell) is not bytes]

@@ -18,6 +18,7 @@ import pandas as pd
 from stepframe._content.values import snapshot
 from stepframe._history.cells import HandedOut
 from stepframe._history.history import History
+from stepframe._history.provider_calls import outdated
 from stepframe._history.rows import COLUMNS, Row, check_renderable, checked_row
 from stepframe._types.errors import HistoryError
 
@@ -125,6 +126,8 @@ class FrameView:
             check_renderable([again], history.limit)
             history.put(at, again)
             history.edited = True
+        for at, row in outdated(history._rows) if positions else ():
+            history.put(at, row)
         self._cells.accept(readings)
         self.refresh()
 

@@ -22,6 +22,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from stepframe._history.calls import Claim, ClosedCall, OpenCall
+from stepframe._history.provider_calls import outdated
 from stepframe._history.rows import MAY_HAVE_RUN, OPEN, Row, keep_handles_apart
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
@@ -246,6 +247,8 @@ class History:
             if row.role != "system":
                 break
             rows[at] = row if row.turn is not None else replace(row, turn=0)
+        for at, row in outdated(rows):
+            rows[at] = row
         for call_id, call in self._open.items():
             if call.announced and call_id not in still_open:
                 self.unreported[call_id] = ClosedCall(announced=True)

@@ -119,6 +119,10 @@ def checked_row(cells: Json, where: str) -> Row:
         and all(isinstance(c, dict) and c.keys() >= _CITATION_KEYS for c in citations)
     ):
         raise HistoryError(f"{where} has citations in an unknown form. Set them to None.")
+    if citations and isinstance(
+        content, str
+    ):  # a citation would keep the words that an edit removed
+        cells["citations"] = citations = [c for c in citations if str(c["text"]) in content] or None
     if citations and not all("by" in citation for citation in citations):
         # Where format version 1 leaves it out, only Cohere's citations were a provider's own.
         by = "provider" if re.match("cohere|command", str(cells.get("model"))) else "model"

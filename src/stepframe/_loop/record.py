@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from stepframe._citations.matching import Values, matches
 from stepframe._history.calls import OpenCall
 from stepframe._history.history import History
+from stepframe._history.provider_calls import digest_of
 from stepframe._history.rows import Row, new_call_id
 from stepframe._loop.request import Answer
 from stepframe._loop.turn import Turn
 from stepframe._models.call_fragments import RawCall
 from stepframe._models.tool_schemas import rename_arguments
 from stepframe._tools.arguments import read_arguments
-from stepframe._types.json import Json, dumps, fix_surrogates, parse, shorten
+from stepframe._types.json import Json, copied, dumps, fix_surrogates, parse, shorten
 from stepframe._types.results import Citation, CitedBy, Source
 
 
@@ -29,6 +31,8 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
     data = {"model": answer.model, **reply.provider_data(raw_calls)}
     if answer.prepared.prefix:
         data["prefix"] = answer.prepared.prefix
+    if work := reply.provider_calls.cell():
+        data["calls"] = digest_of(work)
     # Every row of the step holds the data, so that it survives any filter.
     shared: Json = {
         "turn": turn.number,
@@ -38,8 +42,9 @@ def record(turn: Turn, answer: Answer) -> list[Row]:
     }
     rows: list[Row] = []
     opened: dict[str, OpenCall] = {}
-    if reply.text.strip() or not raw_calls:
-        rows.append(Row("assistant", reply.text, citations=_citations(answer, history), **shared))
+    if reply.text.strip() or work or not raw_calls:
+        cited = _citations(answer, history)
+        rows.append(Row("assistant", reply.text, response=work, citations=cited, **shared))
     if reply.finish == "length":
         rows[0] = replace(rows[0], status="partial", provider_data=None)
     for raw in raw_calls:
@@ -76,7 +81,9 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
     reply, known = answer.reply, answer.prepared.sources
     found: list[Citation] = []
 
-    def cite(start: int, end: int, ids: Iterable[str | None], by: CitedBy) -> None:
+    def cite(
+        start: int, end: int, ids: Iterable[str | None], by: CitedBy, others: Iterable[Any] = ()
+    ) -> None:
         rows = (history.row(call_id) for call_id in dict.fromkeys(ids) if call_id)
         sources = [
             Source(
@@ -88,15 +95,19 @@ def _citations(answer: Answer, history: History) -> list[Citation] | None:
             for row in rows
             if row
         ]
+        sources += {dumps(source): copied(source) for source in others}.values()
         if sources and 0 <= start < end <= len(reply.text):
             text = reply.text[start:end]
             found.append(Citation(start=start, end=end, text=text, sources=sources, by=by))
 
-    for start, end, names in reply.spans:
-        # A provider may number the documents of a result: "<call id>:0".
-        cite(
-            start, end, (known.get(n) or known.get(n.rpartition(":")[0]) for n in names), "provider"
-        )
+    def call_of(source: Any) -> str | None:
+        """A provider may number the documents of a result: "<call id>:0"."""
+        name = source if isinstance(source, str) else source["id"]
+        return known.get(name) or known.get(name.rpartition(":")[0])
+
+    for start, end, given in reply.spans:
+        others = [one for one in given if isinstance(one, dict) and not call_of(one)]
+        cite(start, end, map(call_of, given), "provider", others)
     for start, end, names in reply.markers.spans if reply.markers else ():
         cite(start, end, map(known.get, names), "model")
     if not found and answer.prepared.cites and known and not reply.calls:

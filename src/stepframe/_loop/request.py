@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
+from stepframe._history.provider_calls import waiting_calls
 from stepframe._history.rows import Row
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
@@ -14,7 +15,9 @@ from stepframe._models.errors import transient
 from stepframe._models.model import Model, Profile
 from stepframe._models.options import PORTABLE
 from stepframe._models.prepare import Draft, Prepared, estimate_tokens, prepare
-from stepframe._models.pricing import is_priced
+from stepframe._models.pricing import fees_in, is_priced
+from stepframe._models.provider_calls import ProviderCalls
+from stepframe._models.provider_tools import provider_tools
 from stepframe._models.reply import Reply
 from stepframe._models.secrets import redact_error, secrets_in
 from stepframe._types.errors import ModelError, RateLimitError, StreamInterrupted, UnknownPrice
@@ -56,6 +59,8 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
     watcher = WATCHER.get()
     on_reply = watcher.asking(turn, draft, aside) if watcher else None
     targets = yield from _targets(turn, draft.options)
+    for target in targets if draft.tool_choice != "none" else ():
+        provider_tools(draft.tools, target.options, target.profile)  # a fallback's fault shows now
     pacer, first_error = PACER.get(), None
     void = None  # why the reasoning that has been shown no longer counts
     for target in targets:
@@ -69,10 +74,11 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
             reply = Reply(
                 turn.step, prepared.finish_reasons, draft.output is not None, prepared.markers
             )
+            reply.provider_calls = ProviderCalls(turn.step, waiting_calls(turn.history.rows))
             try:
                 answer = yield from _attempt(turn, target, prepared, reply, aside)
             except ModelError as failure:
-                error = redact_error(failure, secrets_in(target.options))
+                error = redact_error(failure, secrets_in(prepared.request))
             else:
                 if pacer:
                     pacer.passed()
@@ -85,7 +91,8 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
                     status=error.status,
                     message=error.message,
                 )
-            void = error.message if reply.has_reasoned and not aside else None
+            has_shown = reply.has_reasoned or reply.provider_calls.calls
+            void = error.message if has_shown and not aside else None
             limited = isinstance(error, RateLimitError)
             if not error.retryable or (error.retry_after or 0) > LONGEST_HINT:
                 break
@@ -118,9 +125,10 @@ def _attempt(
         estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
         entry = target.prices or target.profile.entry
         own_rates = target.prices or "input_cost_per_token" in request
-        usage = reply.usage(estimate, entry, not own_rates, request.get("service_tier"))
+        fees = fees_in(target.profile.entry) | target.route.fees
+        usage = reply.usage(estimate, entry, not own_rates, request, fees)
         if replayed := reply.replayed:  # it was paid for when it was recorded
-            usd = usage["usd"] if target.prices else replayed["usd"]
+            usd = usage["usd"] if target.prices or target.route.fees else replayed["usd"]
             turn.ledger.add_replayed(usd, replayed["seconds"])
             usage["usd"] = 0.0
         answer = Answer(reply, prepared, name, usage, time.perf_counter() - began)
@@ -130,6 +138,7 @@ def _attempt(
                 turn.history.unbilled = add_usage(turn.history.unbilled or no_usage(), usage)
             elif error:
                 place = {"turn": turn.number, "step": turn.step, **answer.cells(turn)}
+                place["response"] = reply.provider_calls.cell()
                 turn.history.append(
                     Row("assistant", reply.text, status="partial", model=name, **place)
                 )

@@ -76,7 +76,8 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
         draft.citations = True
         draft.failed_calls = {row.call_id for row in rows if row.status != "ok"}
     answer = yield from ask(turn, draft)
-    turn_settings.offered = {} if choice == "none" else {spec.name: spec for spec in specs}
+    ours = {spec.name: spec for spec in specs if not spec.is_providers}
+    turn_settings.offered = {} if choice == "none" else ours
     if turn_settings.tool_choice != "none":
         turn_settings.tool_choice = "auto"
     reply = record(turn, answer)

@@ -36,6 +36,7 @@ class Route:
     options: Json = field(default_factory=dict, repr=False)
     prices: Json | None = None  # in the shape of a row of LiteLLM's table
     is_named: bool = False  # it was given as a LiteLLM name
+    fees: Json = field(default_factory=dict)  # for the provider's own tools, in the same shape
 
 
 @dataclass
@@ -81,7 +82,7 @@ class TurnSettings:
         tools = None if self.tools is None else self.tool_names
         model = self.lost.get("model")
         if route := self.route:
-            by_name = route.is_named and not (route.options or route.prices)
+            by_name = route.is_named and not (route.options or route.prices or route.fees)
             model = {"name": route.model.name, "by_name": by_name}
         return {
             "model": model,

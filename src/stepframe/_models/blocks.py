@@ -134,7 +134,8 @@ def rebuild(
     blocks = [block if words is None else api.text_block(block, words) for block, words in pieces]
     blocks += [api.call_block({}, call) for call in calls.values()]
     reasons = any(map(api.is_reasoning, blocks))
-    return {"api": api.name, "blocks": blocks, "whole": whole and not calls, "reasons": reasons}
+    made = {"api": api.name, "blocks": blocks, "whole": whole and not calls, "reasons": reasons}
+    return made | {"container": dict(data["container"])} if "container" in data else made
 
 
 def _is_changed(call: Json, entry: Json) -> bool:

@@ -180,6 +180,27 @@ def _as_written(url: str) -> Any:
     return URL(url, encoded=True) if "%" in url else url
 
 
+def get(post: Post, path: str, limit: int) -> tuple[bytes, Any]:
+    """The bytes and headers of a file of the API that `post` went to."""
+    import urllib3
+
+    base, mark, query = post.url.partition("?")
+    url = f"{base.removesuffix(post.api.path)}{path}{mark}{query}"
+    settings = {"retries": False, "redirect": False, "preload_content": False}
+    try:
+        pool = _pool(_proxy_for(url), _trusted(url))
+        with pool.urlopen(
+            "GET", url, headers=post.headers, timeout=post.timeout, **settings
+        ) as got:
+            if got.status != 200:
+                raise ModelError(f"The server answered with the status {got.status}.")
+            if len(data := got.read(limit + 1)) > limit:
+                raise ModelError("The files of this reply are too large to keep.")
+            return data, got.headers
+    except (urllib3.exceptions.HTTPError, OSError) as error:
+        raise post.failure(error, False) from None
+
+
 def _file(body: bytes) -> Any:
     import io
 

@@ -72,6 +72,8 @@ class Profile:
         can_force_tool: Whether `tool_choice` can require a call. If not, the model is asked to.
         binds_reasoning: Whether reasoning becomes invalid once anything before it changes.
         takes_cache_markers: Whether `prompt_caching` adds Claude's `cache_control` markers.
+        takes_provider_tools: The model itself sees to `WebSearch` and `CodeExecution`, which it
+            gets by name in the request's `provider_tools`. If not, its family's rules do.
     """
 
     name: str
@@ -85,6 +87,7 @@ class Profile:
     binds_reasoning: bool = False
     is_free: bool = False
     takes_cache_markers: bool = False
+    takes_provider_tools: bool = False
 
     @staticmethod
     def of(model: Model, options: Json) -> Profile:

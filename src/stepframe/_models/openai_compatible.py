@@ -66,6 +66,8 @@ class OpenAICompatible:
         headers = {"authorization": f"Bearer {key.strip()}"} if key else {}
         headers |= {**given.pop("headers", {}), **given.pop("extra_headers", {})}
         timeout, extra = given.pop("timeout", None), given.pop("extra_body", {})
+        if theirs := given.pop("provider_tools", None):
+            extra = extra | {"tools": [*(extra.get("tools") or ()), *theirs]}
         if extra.get("tools") and "tools" in given:
             extra = extra | {"tools": [*given["tools"], *extra["tools"]]}
         if any("provider_blocks" in message for message in given["messages"]):  # of another API

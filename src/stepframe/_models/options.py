@@ -34,6 +34,7 @@ _INSTEAD = {
     "max_retries": "use retries=",
     "fallbacks": "use fallback_models=",
     "functions": "use tools=",
+    "provider_tools": "use tools=",
     "system": "use system_message=",
     "instructions": "use system_message=",
     "system_prompt": "use system_message=",

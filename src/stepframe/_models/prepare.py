@@ -9,6 +9,7 @@ from typing import Any
 from stepframe._history.openai_messages import text_of
 from stepframe._models.messages import ValidMessages, in_turns, is_paused
 from stepframe._models.model import Profile
+from stepframe._models.provider_tools import provider_tools, split_tools
 from stepframe._models.providers.registry import rules_of
 from stepframe._models.replay import replay
 from stepframe._models.tool_schemas import Names, adapt_tools, rename_in_history, with_items
@@ -51,13 +52,18 @@ def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     valid = ValidMessages(draft.messages, profile, cite, draft.failed_calls)
     messages = in_turns(valid.messages, profile)
     request: Json = {**options, "messages": messages}
-    tools, names = adapt_tools(draft.tools, rules)
+    (ours, theirs), choice = split_tools(draft.tools), draft.tool_choice
+    tools, names = adapt_tools(ours, rules)
+    if theirs and choice != "none":
+        request["provider_tools"] = provider_tools(draft.tools, options, profile)
     if names:
         rename_in_history(messages, names)
-    if tools and (rules.can_forbid_tools or draft.tool_choice != "none"):
+    if tools and (rules.can_forbid_tools or choice != "none"):
         request["tools"] = tools
-        _choose_tool(request, draft.tool_choice, profile)
-    markers = cite and not rules.cites_documents and bool(draft.tools or valid.sources)
+    if "tools" in request or "provider_tools" in request:
+        is_theirs = not tools or any(tool["name"] == choice for tool in theirs)
+        _choose_tool(request, choice, profile, is_theirs)
+    markers = cite and not rules.cites_documents and bool(ours or valid.sources)
     if draft.output:
         _ask_for_output(request, draft.output, draft.is_repair, profile)
     prefix = replay(request, profile, valid.row_ids)
@@ -73,11 +79,12 @@ def finish_reasons(options: Json, profile: Profile) -> Mapping[str, str]:
     return {**known, **{word.lower(): own[word] for word in own}} if own else known
 
 
-def _choose_tool(request: Json, choice: str, profile: Profile) -> None:
+def _choose_tool(request: Json, choice: str, profile: Profile, is_providers: bool) -> None:
     if choice == "auto":
         return
     rules, named = rules_of(profile), choice not in ("none", "required")
-    if choice != "none" and not (profile.can_force_tool and rules.can_force_tool(request)):
+    can_force = profile.can_force_tool and rules.can_force_tool(request) and not is_providers
+    if choice != "none" and not can_force:
         note = f"Call the tool {choice} now." if named else "Call one of the tools now."
         request["messages"].append({"role": "user", "content": note})
     elif named:
@@ -89,6 +96,8 @@ def _choose_tool(request: Json, choice: str, profile: Profile) -> None:
 def _ask_for_output(request: Json, output: Output, is_repair: bool, profile: Profile) -> None:
     """Have the provider enforce the schema where that is safe, and else describe it."""
     native = profile.takes_schema and rules_of(profile).enforces(output)
+    if "provider_tools" in request:  # OpenAI's search refuses JSON without a schema
+        native = native and profile.schema_with_tools == "works" and bool(output.schema)
     if "tools" in request and profile.schema_with_tools != "works":
         # A model that is correcting its answer has finished with its tools.
         native = native and is_repair and profile.schema_with_tools == "mutes calls"

@@ -13,6 +13,7 @@ RATE_OPTIONS = (
     *("input_cost_per_token", "output_cost_per_token"),
     *("cache_read_input_token_cost", "cache_creation_input_token_cost"),
 )
+SEARCH_FEE, CODE_FEE = "search_context_cost_per_query", "code_interpreter_cost_per_session"
 _THRESHOLD = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
@@ -85,6 +86,24 @@ def price(counts: Counts, entry: Json, now: datetime | None = None) -> float | N
         + max(counts.completion - counts.reasoning, 0) * write
         + min(counts.reasoning, counts.completion) * think
     )
+
+
+def tool_fees(searches: int, containers: int, entry: Json) -> tuple[float, bool]:
+    """What the provider's own tools cost, and whether the row has every fee that was needed."""
+    search = entry.get(SEARCH_FEE)
+    if isinstance(search, dict):
+        search = search.get("search_context_size_medium")
+    is_google = str(entry.get("litellm_provider")).startswith(("gemini", "vertex_ai-language"))
+    if is_google and entry.get("web_search_billing_unit") != "per_query":
+        searches = min(searches, 1)  # before Gemini 3, the fee is for the request
+    used = [pair for pair in ((searches, search), (containers, entry.get(CODE_FEE))) if pair[0]]
+    return sum(count * (fee or 0) for count, fee in used), all(fee is not None for _, fee in used)
+
+
+def fees_in(entry: Json) -> Json:
+    """All that `tool_fees` reads of a row, which still holds when its token rates are replaced."""
+    keys = (SEARCH_FEE, CODE_FEE, "web_search_billing_unit", "litellm_provider")
+    return {key: entry[key] for key in keys if key in entry}
 
 
 def _in_force(entry: Json, prompt: int, now: datetime) -> Json:

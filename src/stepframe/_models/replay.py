@@ -29,6 +29,8 @@ def replay(request: Json, profile: Profile, row_ids: Mapping[str, str]) -> str |
         # LiteLLM adds a tool of its own where there are calls but no tools.
         tools = request.get("tools") or any("tool_calls" in message for message in messages)
         prefix = hashlib.sha256(encode(tools))
+        if "provider_tools" in request:
+            prefix.update(encode(request["provider_tools"]))
     before: Json = {}
     for message in messages:
         if message["role"] == "assistant":

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stepframe._citations.markers import Markers, Span
+from stepframe._citations.markers import Markers
+from stepframe._citations.quotes import located
 from stepframe._models.blocks import BlockList
 from stepframe._models.call_fragments import Fragments, RawCall
 from stepframe._models.errors import model_error, transient, unknown_finish
-from stepframe._models.pricing import Counts, price
+from stepframe._models.pricing import Counts, price, tool_fees
+from stepframe._models.provider_calls import ProviderCalls
 from stepframe._models.providers.chat import read_counts, reported_cost
 from stepframe._models.think_tags import ThinkTags
 from stepframe._types.deltas import GrowingText
@@ -30,7 +32,11 @@ class Reply:
         self._blocks, self._at_break = BlockList(), False
         self.finish: str | None = None
         self.size = 0
-        self.spans: list[Span] = []  # the provider's own citations
+        # The provider's own citations. A source is the id of one of our calls, or a `Source`.
+        self.spans: list[tuple[int, int, list[Any]]] = []
+        self._quotes: list[Json] = []  # those that are placed once the text is whole
+        self.provider_calls = ProviderCalls(step)
+        self._container: Json = {}  # where the provider ran code
         self.markers = Markers() if markers else None
         self.facts: Json = {}  # the response's id, model and service tier
         self.seed = ""  # from a recording, so that the ids that we make up come out the same
@@ -111,6 +117,7 @@ class Reply:
             rest = self.markers.feed(rest) + self.markers.flush()
         if rest := rest + fix_surrogates(self._half):
             deltas.append(self._text.add(rest, self.step))
+        self.spans += located(self.text, self._quotes)
         if self.finish == "stop" and not self.calls and not self.text.strip():
             if not (may_be_empty and self._given_finish):
                 raise transient("The reply was empty.")
@@ -144,7 +151,7 @@ class Reply:
                 self._blocks.skip(self._text.length - len(_BREAK), self._text.length)
         if self._is_json:  # the answer is the last text, and the rest was commentary
             self._blocks.set_aside(before)
-            self._text = GrowingText(is_json=True)
+            self._text, self._quotes = GrowingText(is_json=True), []
 
     def _add_rest(self, delta: Json, deltas: list[Json]) -> str:
         """Take all but the text, which is returned."""
@@ -179,6 +186,14 @@ class Reply:
             elif key == "spans":
                 self.spans += value
                 self._unseen += len(str(value))
+            elif key == "quotes":
+                self._quotes += [one | {"start": self._text.length - one["back"]} for one in value]
+                self._unseen += len(str(value))
+            elif key == "provider_call":
+                deltas += self.provider_calls.add(value)
+                self._unseen += len(str(value))
+            elif key == "container":
+                self._container = {k: value[k] for k in ("id", "expires_at") if value.get(k)}
         if thought:
             self.size += len(thought[1])
             self._add_thought(*thought, deltas)
@@ -205,6 +220,7 @@ class Reply:
         """What the provider needs back with this reply. `calls` have their final ids."""
         paused = self.finish == "pause_turn"
         if blocks := self._blocks.stored(self.text, always=paused):
+            blocks |= {"container": self._container} if self._container else {}
             return blocks | {"paused": True} if paused else blocks
         data: Json = {
             key: fix_surrogates("".join(pieces)) for key, pieces in self._thoughts.items()
@@ -220,30 +236,43 @@ class Reply:
         return data
 
     def usage(
-        self, estimate_prompt: Callable[[], int], entry: Json, trust_cost: bool, tier: Any
+        self,
+        estimate_prompt: Callable[[], int],
+        entry: Json,
+        trust_cost: bool,
+        request: Json,
+        fees: Json,
     ) -> Usage:
         """The provider's counts and, for those that it left out, estimates.
 
-        `tier` is the service tier that was asked for, which holds unless the reply names one.
+        `entry` has the rates for tokens, and `fees` those for the provider's own tools.
         """
         given = self._reported
         counts = self.counts = read_counts(given)
-        counts.tier = self.facts.get("service_tier", tier)
+        counts.tier = self.facts.get("service_tier", request.get("service_tier"))
         incomplete = self.finish is None or (not counts.completion and self.size > 0)
         if estimated := not counts.prompt or incomplete:
             counts.prompt = counts.prompt or estimate_prompt()
             counts.completion = max(counts.completion, -(-self.size // 4))
         usd = reported_cost(given) if trust_cost else None
         charged = read_counts(given["billed"]) if given.get("billed") else counts
+        if usd is None and (usd := price(charged, entry)) is not None:
+            containers = int(bool(self._container) and self._is_new_container(request))
+            fee, is_known = tool_fees(given.get("searches", 0), containers, fees)
+            usd, estimated = usd + fee, estimated or not is_known or "has_unknown_fee" in given
         return Usage(
             prompt_tokens=counts.prompt,
             completion_tokens=counts.completion,
-            usd=price(charged, entry) if usd is None else usd,
+            usd=usd,
             cached_tokens=counts.cached,
             reasoning_tokens=counts.reasoning,
             requests=1,
             estimated=estimated,
         )
+
+    def _is_new_container(self, request: Json) -> bool:
+        replies = (message.get("provider_blocks", {}) for message in request["messages"])
+        return all(r.get("container", {}).get("id") != self._container["id"] for r in replies)
 
 
 class _Pieces(list[str]):

@@ -25,6 +25,8 @@ def secrets_in(named: Mapping[str, Any]) -> list[str]:
     for name, value in named.items():
         if name in ("headers", "extra_headers") and isinstance(value, Mapping):
             found += secrets_in(value)
+        elif name == "provider_tools":  # a remote MCP server's definition holds its token
+            found += [secret for tool in value for secret in secrets_in(tool)]
         elif isinstance(value, str) and SECRET_NAME.search(name):
             found.append(value.removeprefix("Bearer ").strip())
     return found

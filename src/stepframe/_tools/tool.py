@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, overload
 
 from stepframe._content.values import to_jsonable
 from stepframe._schemas.validation import check_schema, subschemas
+from stepframe._tools.provider_tools import ProviderTool, definition_of, runs_at_provider
 from stepframe._tools.signatures import Signature, context_parameter, read_signature
 from stepframe._tools.wrappers import (
     WithOptions,
@@ -102,7 +103,16 @@ class ToolSpec:
     def takes_tables(self) -> bool:
         return b'"x-table"' in encode(self.input_schema)
 
+    @property
+    def is_providers(self) -> bool:
+        """Whether the provider runs it, as it does a `WebSearch`."""
+        return isinstance(self.implementation, ProviderTool)
+
     def definition(self) -> Json:
+        if self.is_providers:
+            if self.needs_approval:
+                raise TypeError(f"{self.name} runs at the provider, so it cannot need approval.")
+            return definition_of(self.implementation)
         schema = self.input_schema
         if self.takes_tables:
             for node, _ in subschemas(schema := copy_json(schema)):
@@ -115,7 +125,7 @@ class ToolSpec:
         }
 
 
-AnyTool = Tool | ToolSpec | ToolSource | Callable[..., Any]
+AnyTool = Tool | ToolSpec | ToolSource | ProviderTool | Callable[..., Any]
 
 
 @overload
@@ -144,6 +154,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     given = _options(**options)
 
     def decorate(target: Any) -> Any:
+        if isinstance(target, ProviderTool):
+            raise TypeError(f"{target!r} runs at the provider, so no option of ours can apply.")
         if isinstance(target, ToolSpec):
             return replace(target, **given)
         if not (callable(target) or hasattr(target, "__get__") or _is_stateful(target)):
@@ -223,6 +235,8 @@ def _checked(item: Any) -> Any:
             raise TypeError(f"{type(item).__name__} needs a main() method that runs the call.")
     if isinstance(item, ToolSpec) or _is_stateful(item):
         return item
+    if isinstance(item, ProviderTool):
+        return ToolSpec(item.name, "", {"type": "object"}, item, runs_at_provider)
     if not callable(item):
         fix = "Pass agent.as_tool(...)" if hasattr(item, "as_tool") else "Use a function or a Tool"
         raise TypeError(f"tools holds a {type(item).__name__}. {fix}.")

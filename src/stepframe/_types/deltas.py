@@ -64,6 +64,22 @@ class ToolResponseDelta(TypedDict):
     status: Status
 
 
+class ProviderToolDelta(TypedDict):
+    """A call that the provider runs, such as a search: once as it starts, and once when `done`.
+
+    `arguments` is a JSON string, which may be `"{}"` at the start. `response` is `None` until the
+    end. The last delta's `value` is the list of the images and files that the call made.
+    """
+
+    type: Literal["provider_tool"]
+    step: int
+    id: str
+    name: str
+    done: bool
+    arguments: str
+    response: str | None
+
+
 class RetryDelta(TypedDict):
     """This step's answer was refused and is void. The model is asked again."""
 
@@ -106,6 +122,7 @@ Delta = (
     | ToolCallDelta
     | ToolProgressDelta
     | ToolResponseDelta
+    | ProviderToolDelta
     | RetryDelta
     | CitationDelta
     | DoneDelta

@@ -54,12 +54,19 @@ class Source(TypedDict):
     """A cited tool result: the call's `id`, the tool's `name`, and the text that the model saw.
 
     `arguments` are the call's, as a JSON string. For `sql` they hold the query behind a figure.
+
+    A provider may also cite a web page, whose `name` is `"web"` and which has `url` and `title`, or
+    a `"document"`, which may have `title` and `pages` (the first and the last). Their `response`
+    is the cited passage, and is empty if the provider gave none.
     """
 
     id: str
     name: str
     arguments: NotRequired[str]
     response: str
+    url: NotRequired[str]
+    title: NotRequired[str]
+    pages: NotRequired[list[int]]
 
 
 class Citation(TypedDict):

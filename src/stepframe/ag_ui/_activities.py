@@ -12,7 +12,7 @@ from stepframe._content.parts import ImagePart, Part, TablePart
 from stepframe._content.values import to_jsonable
 from stepframe._types.json import Json
 
-KINDS = ["table", "image", "citations"]
+KINDS = ["table", "image", "citations", "provider_tool"]
 MAX_ROWS, MAX_COLUMNS = 1000, 100
 _MAX_EXACT = 2**53 - 1  # JavaScript rounds an integer that is any larger
 
@@ -28,6 +28,16 @@ def of_result(call_id: str, value: Any) -> list[ActivityMessage]:
         content = _table(part.value) if kind == "table" else {"url": data_url(part.value)}
         found.append(_activity(f"result-{call_id}-{number}", kind, toolCallId=call_id, **content))
     return found
+
+
+def of_provider_call(reply: str, call: Json, is_guarded: bool) -> list[ActivityMessage]:
+    """It is no tool call, which a client would answer. No guard has seen what is in it."""
+    call_id = f"{reply}-{call['id']}"
+    content = {"messageId": reply, "name": call["name"], "done": call["response"] is not None}
+    if is_guarded:
+        return [_activity(call_id, "provider_tool", **content)]
+    content |= {"arguments": to_jsonable(call["arguments"] or {}), "response": call["response"]}
+    return [_activity(call_id, "provider_tool", **content), *of_result(call_id, call["files"])]
 
 
 def of_citations(reply: str, text: str, citations: list[Any]) -> ActivityMessage:

@@ -13,7 +13,7 @@ from stepframe._content.values import SCALARS
 from stepframe._history.openai_messages import text_of
 from stepframe._loop.state import State
 from stepframe._types.deltas import DeltaWithValue
-from stepframe._types.json import Json
+from stepframe._types.json import Json, parse
 from stepframe.ag_ui import _activities
 from stepframe.ag_ui._messages import (
     ClientMessages,
@@ -35,6 +35,10 @@ class Events:
         kind, reply = delta["type"], reply_id(self._history.position[0], delta["step"])
         if kind in ("text", "reasoning"):
             return [] if self._client.is_guarded else self._piece(kind, reply, delta["delta"])
+        if kind == "provider_tool":  # the reply's text may go on after it
+            call = {**delta, "arguments": parse(delta["arguments"]), "files": delta.value}
+            shown = _activities.of_provider_call(reply, call, self._client.is_guarded)
+            return list(map(_as_event, shown))
         events = self.close()
         if kind in ("tool_call", "done"):
             events += self._whole_answers()

@@ -10,6 +10,7 @@ from ag_ui.core import BaseEvent
 
 from stepframe._history.history import History
 from stepframe._history.openai_messages import text_of
+from stepframe._history.provider_calls import provider_calls
 from stepframe._history.rows import OPEN, Row
 from stepframe._loop.pauses import Waiting, open_calls
 from stepframe._types.json import dumps, fix_surrogates, parse
@@ -107,7 +108,13 @@ class ClientMessages:
                 messages.setdefault(own_id, own or core.UserMessage(id=own_id, content=text))
             elif row.role == "assistant":
                 metadata = None if row.status == "ok" else {"status": row.status}
-                messages[reply] = core.AssistantMessage(id=reply, content=text, metadata=metadata)
+                for ran in provider_calls(row) if with_activities else ():
+                    shown = _activities.of_provider_call(reply, ran, self.is_guarded)
+                    messages.update((activity.id, activity) for activity in shown)
+                if text:
+                    messages[reply] = core.AssistantMessage(
+                        id=reply, content=text, metadata=metadata
+                    )
                 if row.citations and with_activities:
                     activities = [_activities.of_citations(reply, text, row.citations)]
             else:
@@ -141,7 +148,7 @@ class ClientMessages:
                 if not (self.is_guarded or (following and following.turn == row.turn)):
                     yield row
             elif row.role != "system" and row.status in ("ok", "pending"):
-                if row.role == "user" or row.content:
+                if row.role == "user" or row.content or provider_calls(row):
                     yield row
 
 

@@ -108,6 +108,11 @@ class _Turn:
                 self.called = ""
                 value = getattr(delta, "value", delta["response"])
                 self.add(*transcript.result_blocks(value, delta["status"]))
+            case "provider_tool" if delta["done"]:
+                files = getattr(delta, "value", ())
+                self.add(*transcript.provider_blocks({**delta, "files": files}, delta["arguments"]))
+            case "provider_tool":
+                self.add(Block("progress", f"The provider runs {delta['name']}."))
             case "retry":
                 self.add(Block("problem", f"That answer is invalid: {delta['reason']}"))
             case "citation":
@@ -148,7 +153,14 @@ def _progress(delta: Any) -> str:
     match progress:
         case {"type": "tool_progress", "step": _, "name": _, "progress": _}:
             return (line := _progress(progress)) and f"{name}: {line}"
-        case {"type": "tool_call", "step": _, "name": called, "arguments": arguments}:
+        case {"type": "provider_tool", "step": _, "done": False}:
+            return ""
+        case {
+            "type": "tool_call" | "provider_tool",
+            "step": _,
+            "name": called,
+            "arguments": arguments,
+        }:
             progress = transcript.call_block(called, arguments).text
         case {"progress": float(done), "total": float() | None as total, "message": message}:
             count = f"{done:,.10g}" + (f" of {total:,.10g}" if total else "")  # an MCP server's

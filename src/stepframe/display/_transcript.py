@@ -18,9 +18,10 @@ from stepframe._content.images import data_url
 from stepframe._content.parts import ChartPart, FilePart, Part, TablePart, part_of
 from stepframe._content.values import BYTES, json_text
 from stepframe._history.openai_messages import text_of
+from stepframe._history.provider_calls import provider_calls
 from stepframe._history.rows import Row
-from stepframe._types.json import parse, shorten
-from stepframe._types.results import Citation
+from stepframe._types.json import Json, parse, shorten
+from stepframe._types.results import Citation, Source
 from stepframe._types.usage import Usage
 from stepframe.display._markdown import to_html
 
@@ -99,9 +100,23 @@ def result_blocks(value: Any, status: str) -> list[Block]:
     return [Block("problem", text), *media]
 
 
+def provider_blocks(call: Json, arguments: str | None) -> list[Block]:
+    """A call that the provider ran. One that began in the reply before has no arguments."""
+    blocks = [] if arguments is None else [call_block(call["name"], arguments)]
+    for value in (call["response"], *call["files"]) if call["response"] else call["files"]:
+        blocks += result_blocks(value, "ok")
+    return blocks
+
+
 def citation_block(number: int, citation: Citation) -> Block:
-    names = ", ".join(source["name"] for source in citation["sources"])
+    names = ", ".join(dict.fromkeys(map(_source_name, citation["sources"])))
     return Block("note", f'[{number}] "{citation["text"]}" from {names}')
+
+
+def _source_name(source: Source) -> str:
+    name, pages = source.get("title") or source["name"], dict.fromkeys(source.get("pages", ()))
+    place = source.get("url") or (pages and f"p. {'-'.join(map(str, pages))}")
+    return f"{name} ({place})" if place and place != name else name
 
 
 def usage_block(usage: Usage) -> Block:
@@ -154,6 +169,9 @@ def _row_blocks(row: Row) -> Iterator[Block]:
         yield call_block(row.content["name"], json_text(row.arguments))
         yield from result_blocks(row.response, row.status)
         return
+    for call in provider_calls(row):
+        given = call["arguments"]
+        yield from provider_blocks(call, None if given is None else json_text(given))
     kind = answer_kind(text_of(row.content)) if row.role == "assistant" else row.role
     for part in row.content if isinstance(row.content, list) else [row.content]:
         if isinstance(part, dict):  # an image given by URL is named, never fetched

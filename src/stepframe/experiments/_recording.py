@@ -177,7 +177,7 @@ def _cost_if_whole(chunks: list[Json], request: Json, profile: Profile) -> Json 
     except ModelError:
         return None
     estimate = partial(estimate_tokens, request["messages"], request.get("tools"))
-    usd = reply.usage(estimate, profile.entry, True, request.get("service_tier"))["usd"]
+    usd = reply.usage(estimate, profile.entry, True, request, profile.entry)["usd"]
     return None if reply.finish == "length" else {"usd": usd}
 
 

@@ -71,6 +71,9 @@ def _events(reply, request, memory):
     if reply.text:
         phase = "commentary" if reply.calls else "final_answer"
         outputs.append(_message("output_text", "text", reply.pieces, phase))
+        for start, end, url in reply.citations:
+            note = {"type": "url_citation", "start_index": start, "end_index": end, "url": url}
+            outputs[-1][2]["content"][0]["annotations"].append(note | {"title": "A page"})
     if reply.refusal:
         outputs.append(_message("refusal", "refusal", words(reply.refusal), "final_answer"))
     for number, call in enumerate(reply.calls):

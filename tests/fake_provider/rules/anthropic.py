@@ -11,6 +11,10 @@ from .images import measure
 from .schemas import check_anthropic_strict
 
 THINKING = ("thinking", "redacted_thinking")
+SERVER_TOOLS = {
+    "web_search": ("max_uses", "allowed_domains", "blocked_domains", "user_location"),
+    "code_execution": (),
+}
 
 
 def check(request, server):
@@ -41,6 +45,7 @@ def check(request, server):
     require(model.takes_prefill or not prefill, "This model does not support assistant prefill")
     _check_parameters(body, model)
     _check_tools(request, turns)
+    _check_server_definitions(request)
     _check_server_tools(turns)
     _check_thinking(body, model, turns, server.memory)
     _check_images(request, model, [b["source"] for b in blocks if b.get("type") == "image"])
@@ -81,6 +86,22 @@ def _check_tools(request, turns):
         leading = [link.block for link in turn[: len(results)]]
         require(leading == results, "`tool_result` blocks must come before any other content")
         waiting = [call["id"] for call in _of(turn, "tool_use")]
+
+
+def _check_server_definitions(request):
+    require(len(set(request.tools)) == len(request.tools), "tools: Tool names must be unique.")
+    for tool in request.body.get("tools") or ():
+        kind = tool.get("type", "custom")
+        if kind == "custom":
+            continue
+        name, _, version = kind.rpartition("_")
+        require(len(version) == 8 and version.isdigit(), f"tools: unknown type {kind!r}")
+        if name in SERVER_TOOLS:
+            allowed = {"type", "name", "cache_control", *SERVER_TOOLS[name]}
+            require(tool["name"] == name, f"tools.{kind}.name: Input should be {name!r}")
+            require(tool.keys() <= allowed, f"tools.{kind}: Extra inputs are not permitted")
+        on_vertex = request.route == "vertex-claude"
+        require(not (on_vertex and name == "code_execution"), f"tools: unknown type {kind!r}")
 
 
 def _check_server_tools(turns):

@@ -18,6 +18,7 @@ def check(request, server):
     _check_responses(contents, old)
     _check_signatures(contents, old, server.memory)
     _check_declarations(request)
+    _check_built_in_tools(request, old)
     config = get(body, "generationConfig") or {}
     check_openapi(get(config, "responseSchema") or {}, "response_schema")
     check_gemini_output(get(config, "responseJsonSchema") or {})
@@ -25,6 +26,27 @@ def check(request, server):
         not (old and request.tools and get(config, "responseMimeType") == "application/json"),
         "Function calling with a response mime type: 'application/json' is unsupported",
     )
+
+
+def _check_built_in_tools(request, old):
+    body = request.body
+    names = ("googleSearch", "codeExecution", "urlContext")
+    given = [get(tool, name) for tool in body.get("tools") or () for name in names]
+    for tool in body.get("tools") or ():
+        require(not {"type", "name"} & tool.keys(), "Unknown name at 'tools[0]'")
+    if not (given := [settings for settings in given if settings is not None]):
+        return
+    for settings in given:
+        require(not {"max_uses", "allowed_domains"} & settings.keys(), "Unknown name in a tool")
+    is_json = get(get(body, "generationConfig") or {}, "responseMimeType") == "application/json"
+    require(not (old and is_json), "Tool use with a response mime type is unsupported")
+    if request.tools:
+        config = get(body, "toolConfig") or {}
+        require(not old, "Built-in tools and Function Calling cannot be combined")
+        require(
+            get(config, "includeServerSideToolInvocations"),
+            "Please enable tool_config.include_server_side_tool_invocations",
+        )
 
 
 def _having(content, key):

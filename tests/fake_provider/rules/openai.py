@@ -66,8 +66,22 @@ def check_responses(request, server):
             require(valid, "The encrypted content could not be verified")
     require(items(body)[-1].get("type") != "reasoning", "reasoning lacks its following item")
     require(not waiting, f"No tool output found for function calls {waiting}")
+    _check_built_in_tools(body)
     functions = [tool for tool in body.get("tools") or () if tool["type"] == "function"]
     _check_schemas(request, functions, (body.get("text") or {}).get("format"))
+
+
+def _check_built_in_tools(body):
+    is_json = ((body.get("text") or {}).get("format") or {}).get("type") == "json_object"
+    for tool in body.get("tools") or ():
+        require(tool["type"] not in ("provider_tool", "code_execution"), "Invalid value: tools")
+        if tool["type"] == "web_search":
+            known = {"type", "filters", "search_context_size", "user_location"}
+            require(tool.keys() <= known, f"Unknown parameter: {tool.keys() - known}")
+            require(tool.get("filters", {}).keys() <= {"allowed_domains"}, "Unknown filter")
+            require(not is_json, "Web Search cannot be used with JSON mode.")
+        elif tool["type"] == "code_interpreter":
+            require(tool.get("container"), "Missing required parameter: 'tools[0].container'.")
 
 
 def _check_schemas(request, functions, output):

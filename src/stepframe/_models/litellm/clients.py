@@ -57,7 +57,8 @@ def arguments_for(call: Call, listener: Listener, is_async: bool) -> Json:
     route = "" if uses_responses(arguments) else _route(call)
     if route in ("custom_openai", "azure"):
         if extra := call.outgoing.extra_tools:
-            arguments["extra_body"]["tools"] = [*arguments["tools"], *extra]
+            tools = [*arguments.get("tools", ()), *extra]
+            arguments["extra_body"] = (arguments.get("extra_body") or {}) | {"tools": tools}
         client = arguments.get("client") or _sdk_client(call, route, is_async)
     elif route in _OTHER_ROUTES:
         return arguments

@@ -6,13 +6,14 @@ import os
 import re
 import time
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from functools import lru_cache, partial
 from typing import Any
 
 from stepframe._models import http
 from stepframe._models.litellm import loading, wrapper
-from stepframe._models.litellm.prices import regional_uplift, table_entry
+from stepframe._models.litellm.downloads import Downloads, remote_files
+from stepframe._models.litellm.prices import regional_uplift, table_entry, with_container_fee
 from stepframe._models.litellm.request import Call, build_post
 from stepframe._models.model import Profile, profile_for
 from stepframe._models.pricing import with_own_rates
@@ -55,6 +56,7 @@ class LiteLLMModel:
             # The same name can cost more, or less, at another provider.
             owner = re.split("[_-]", row.get("litellm_provider", provider))[0]
             entry = row if owner == re.split("[_-]", provider)[0] or provider == "azure" else {}
+        entry = with_container_fee(entry, provider)
         entry = with_own_rates(regional_uplift(entry, options), options)
         return profile_for(self.name, provider, entry, base_model or "")
 
@@ -64,7 +66,11 @@ class LiteLLMModel:
         for call in attempts:
             with attempts:
                 post = build_post(call)
-                yield from http.stream(post) if post else wrapper.stream(call)
+                with closing(http.stream(post) if post else wrapper.stream(call)) as chunks:
+                    for chunk in chunks:
+                        if call.outgoing.extra_tools and (files := remote_files(chunk)):
+                            attempts.downloads.fill(files, call.posted)
+                        yield chunk
 
     async def astream(self, request: Json) -> AsyncGenerator[Json, None]:
         """Yield the chunks of one reply, without blocking."""
@@ -81,6 +87,8 @@ class LiteLLMModel:
                     http.astream(post) if post else wrapper.astream(call)
                 ) as chunks:
                     async for chunk in chunks:
+                        if call.outgoing.extra_tools and (files := remote_files(chunk)):
+                            await asyncio.to_thread(attempts.downloads.fill, files, call.posted)
                         yield chunk
 
 
@@ -92,8 +100,13 @@ class _Attempts:
         self._better = rules_of(self._profile).better_model(request, self._profile)
         self._place = model.name, _base(request), os.environ.get("OPENAI_BASE_URL")
         self._missing: ModelError | None = None
+        self.downloads = Downloads()
 
     def __iter__(self) -> Iterator[Call]:
+        if self._better and "provider_tools" in self._request:  # the usual API has none
+            better, self._better = self._better, None
+            yield Call.of(self._request, self._profile, better)
+            return
         if self._better and self._place not in _chat_only:
             yield Call.of(self._request, self._profile, self._better)
             if not self._missing:

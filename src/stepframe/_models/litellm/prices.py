@@ -11,7 +11,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from os.path import join
 
-from stepframe._models.pricing import is_priced
+from stepframe._models.pricing import CODE_FEE, is_priced
 from stepframe._types.json import Json
 
 
@@ -25,6 +25,12 @@ def table_entry(*names: str) -> Json:
         if entry and ("litellm_provider" in entry or is_priced(entry)):
             return {**entry, "name": name}
     return {}
+
+
+def with_container_fee(entry: Json, provider: str) -> Json:
+    """The fee for running code is in a row of its own, where there is one."""
+    row = table_entry(f"{provider}/container") if entry and provider in ("openai", "azure") else {}
+    return {CODE_FEE: row[CODE_FEE]} | entry if CODE_FEE in row else entry
 
 
 def regional_uplift(entry: Json, options: Json) -> Json:

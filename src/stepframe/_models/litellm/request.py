@@ -45,6 +45,8 @@ class Call:
 
     arguments: Json = field(repr=False)
     outgoing: Outgoing = field(repr=False)
+    has_provider_tools: bool = False
+    posted: Post | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, request: Json, profile: Profile, model: str) -> Call:
@@ -56,8 +58,9 @@ class Call:
         if "tools" in request and "tools" in (extra := request.get("extra_body") or {}):
             arguments["extra_body"] = {key: value for key, value in extra.items() if key != "tools"}
             outgoing.extra_tools = list(extra["tools"] or ())
+        outgoing.extra_tools += arguments.pop("provider_tools", ())
         rules_of(profile).finish_call(arguments, profile)
-        return cls(arguments, outgoing)
+        return cls(arguments, outgoing, "provider_tools" in request)
 
     @property
     def profile(self) -> Profile:
@@ -82,7 +85,8 @@ class Call:
         if api.edit(values, replace(self.outgoing, replies=ours)) or values is body:
             headers, body = addresses.signed_again(self.arguments, url, headers, values)
         data = body.encode() if isinstance(body, str) else body
-        return Post(url, headers, data, api, self.arguments.get("timeout"))
+        self.posted = Post(url, headers, data, api, self.arguments.get("timeout"))
+        return self.posted
 
 
 def _take_blocks(messages: list[Json], outgoing: Outgoing) -> list[Json]:
@@ -94,7 +98,8 @@ def _take_blocks(messages: list[Json], outgoing: Outgoing) -> list[Json]:
                 message = without_blocks(message) | APIS[reply["api"]].for_litellm(reply["blocks"])
             if neutral and neutral[-1]["role"] == "assistant":
                 first = outgoing.replies.pop()
-                reply = first and reply and reply | {"blocks": first["blocks"] + reply["blocks"]}
+                blocks = first and reply and {"blocks": first["blocks"] + reply["blocks"]}
+                reply = first and reply and blocks and first | reply | blocks
             outgoing.replies.append(reply)
         neutral.append(message)
     return neutral
@@ -104,6 +109,8 @@ def build_post(call: Call) -> Post | None:
     """The request, or `None` where LiteLLM must send it and read the reply itself."""
     litellm, route, provider = loading.litellm(), route_of(call.profile), call.profile.provider
     if route is None or _needs_wrapper(litellm, call.arguments, route.litellm_can_stream):
+        if call.has_provider_tools:
+            _check_stream(litellm, call)
         return None
     try:
         with loading.quiet():
@@ -125,6 +132,19 @@ def build_post(call: Call) -> Post | None:
         )
     failure.sent = failure.retryable = False
     raise failure
+
+
+def _check_stream(litellm: Any, call: Call) -> None:
+    """Unless the reply streams, we cannot read the provider's calls, sources and fees in it."""
+    model, provider = call.arguments["model"].partition("responses/")[2], call.profile.provider
+    with loading.quiet():
+        if not model or litellm.utils.supports_native_streaming(model, provider):
+            return
+    raise ModelError(
+        f"{call.profile.name} cannot have the provider's tools while LiteLLM's callbacks, cache or "
+        "client are in use, since LiteLLM does not know the model and so does not stream it.",
+        sent=False,
+    )
 
 
 def _unsent(litellm: Any, call: Call, is_logged: bool) -> tuple[Any, ...]:

@@ -7,8 +7,10 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from stepframe._models.providers import anthropic_tools
+from stepframe._models.providers.anthropic_tools import SERVER_CALLS
 from stepframe._models.providers.base import PASS_THROUGH, Api, Outgoing, Provider, Replay, Route
-from stepframe._models.providers.chat import StreamParser, busy, call, delta
+from stepframe._models.providers.chat import StreamParser, busy, call, cite_block, delta
 from stepframe._schemas.output import Output
 from stepframe._schemas.validation import subschemas
 from stepframe._types.json import Json
@@ -26,7 +28,6 @@ _REASONS = {
     "refusal": "refusal",
 }
 _THINKING = ("thinking", "redacted_thinking")
-_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _BILLED_APART = ("compaction", "advisor_message")  # iterations that the totals leave out
 
 
@@ -36,12 +37,15 @@ class MessagesParser(StreamParser):
     def __init__(self) -> None:
         self._open: dict[int, tuple[Json, dict[str, list[Any]]]] = {}  # each start, and its pieces
         self._usage: Json = {}
+        self._text: list[str] = []  # of the block that is open
+        self._searches = 0
 
     def translate(self, event: Json) -> list[Json]:
         kind = event.get("type")
         if kind == "content_block_delta":
             piece = event["delta"]
             if "text" in piece:
+                self._text.append(piece["text"])
                 return [{"choices": [{"delta": {"content": piece["text"]}}]}]
             return self._piece(piece, event["index"])
         if kind == "content_block_start":
@@ -49,6 +53,7 @@ class MessagesParser(StreamParser):
             self._open[index] = block, {}
             if block["type"] == "tool_use":
                 return call(index, block.get("input") or "", block["name"], id=block["id"])
+            self._text = [block.get("text") or ""]
             shown = delta(content=block.get("text"), reasoning_content=block.get("thinking"))
             return shown + busy(block)
         if kind == "content_block_stop":
@@ -59,6 +64,8 @@ class MessagesParser(StreamParser):
             return [{"usage": self._count(message), **facts}]
         if kind == "message_delta" and (reason := event["delta"].get("stop_reason")):
             ends = [chunk for index in list(self._open) for chunk in self._end_block(index)]
+            if container := event["delta"].get("container"):
+                ends += delta(container=container)
             return ends + self.finish(_REASONS.get(reason, reason), self._count(event))
         self.done = kind == "message_stop"
         return [event] if kind in ("error", None) and "error" in event else []
@@ -82,7 +89,11 @@ class MessagesParser(StreamParser):
             return self.block({} if rest == {"caller": {"type": "direct"}} else rest, call=index)
         if block["type"] == "text":
             citations = [*(block.get("citations") or ()), *pieces.get("citation", ())]
-            return self.block({"citations": citations} if citations else {}, text=True)
+            if not citations:
+                return self.block({}, text=True)
+            sources = list(map(anthropic_tools.source_of, citations))
+            cited = cite_block("".join(self._text), sources)
+            return cited + self.block({"citations": citations}, text=True)
         arguments = "".join(pieces.pop("partial_json", ()))
         for key, values in pieces.items():
             is_text = isinstance(values[0], str)
@@ -90,7 +101,12 @@ class MessagesParser(StreamParser):
         if block["type"] == "thinking" and not block.get("signature"):
             return []  # it could not go back
         with suppress(ValueError):  # it was cut off, as the finish reason will say
-            return self.block(block | {"input": json.loads(arguments)} if arguments else block)
+            block = block | {"input": json.loads(arguments)} if arguments else block
+            chunks = self.block(block) + anthropic_tools.calls_in(block)
+            if block["type"] == "web_search_tool_result" and isinstance(block["content"], list):
+                self._searches += 1  # for a reply that breaks off before its own count
+                chunks.append({"usage": {"searches": self._searches}})
+            return chunks
         return []
 
     def _count(self, holder: Json) -> Json:
@@ -116,6 +132,7 @@ class MessagesParser(StreamParser):
             "completion_tokens_details": {
                 "reasoning_tokens": total("thinking_tokens", "output_tokens_details")
             },
+            "searches": (usage.get("server_tool_use") or {}).get("web_search_requests"),
             **{key: usage.get(key) for key in ("speed", "inference_geo")},
         }
 
@@ -144,6 +161,7 @@ class MessagesApi(Api):
             for turn, reply in outgoing.paired(turns):
                 turn["content"] = _with_marker_of(turn["content"], reply["blocks"])
             _drop_unpaired_server_blocks(body["messages"], turns)
+        anthropic_tools.reuse_container(body, outgoing)
         super().edit(body, outgoing)
         return True
 
@@ -161,7 +179,7 @@ def _drop_unpaired_server_blocks(messages: list[Json], turns: list[Json]) -> Non
     """A server's call may wait for its result only while nothing but our results follows it."""
     lists = [turn for turn in turns if isinstance(turn["content"], list)]
     blocks = [block for turn in lists for block in turn["content"]]
-    made = {block["id"] for block in blocks if block["type"] in _SERVER_CALLS}
+    made = {block["id"] for block in blocks if block["type"] in SERVER_CALLS}
     paired = {block["tool_use_id"] for block in blocks if "tool_use_id" in block}
     if made == paired:
         return
@@ -173,7 +191,7 @@ def _drop_unpaired_server_blocks(messages: list[Json], turns: list[Json]) -> Non
         turn["content"] = [
             block
             for block in turn["content"]
-            if (block["type"] not in _SERVER_CALLS or block["id"] in paired)
+            if (block["type"] not in SERVER_CALLS or block["id"] in paired)
             and ("tool_use_id" not in block or block["tool_use_id"] in made)
         ] or [{"type": "text", "text": "(interrupted)"}]
 
@@ -226,6 +244,9 @@ class Anthropic(RelayedClaude):
 
     def api_for(self, model: str, path: str) -> Api | None:
         return MessagesApi() if path.endswith(":streamRawPredict") else None  # on Vertex AI
+
+    def provider_tool(self, tool: Json, profile: Profile) -> Json:
+        return anthropic_tools.definition(tool, profile)
 
     def binds_history(self, request: Json) -> bool:
         """A compaction block stands for the history before it, and so would undo an edit of it."""
@@ -285,7 +306,7 @@ def mark_for_caching(request: Json, shared_prefix: bool, relayed: bool) -> None:
     messages = request["messages"]
     replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
     system = [at for at, message in enumerate(messages) if message["role"] == "system"][-1:]
-    if replies or request.get("tools"):
+    if replies or request.get("tools") or "provider_tools" in request:
         # The last request's end as well: a marker finds a cached prefix only 20 blocks back.
         places = [len(messages) - 1, *system, *(at - 1 for at in replies[-1:] if at)]
     else:

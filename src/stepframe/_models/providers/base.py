@@ -27,6 +27,10 @@ T = TypeVar("T")
 PASS_THROUGH = ("", "openai", "hosted_vllm", "litellm_proxy")
 
 
+class Unavailable(Exception):
+    """Why a model cannot have one of the provider's own tools."""
+
+
 @dataclass
 class Replay:
     """What a provider needs to know to give one reply back to the model that made it."""
@@ -155,6 +159,14 @@ class Provider:
     def document(self, content: Any, call_id: str) -> Any:
         """A tool's result as a source to cite, where `cites_documents` is true."""
         return content
+
+    def provider_tool(self, tool: Json, profile: Profile) -> Json:
+        """The provider's form of `web_search` or `code_execution`, given its name and limits."""
+        raise Unavailable("only OpenAI, Anthropic and Google run it, on their own APIs")
+
+    def mixes_tools(self, profile: Profile) -> bool:
+        """Whether one request may have both functions and the provider's own tools."""
+        return True
 
     def can_force_tool(self, request: Json) -> bool:
         """Whether a call can be required with this request's options."""

@@ -8,10 +8,18 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from stepframe._citations.quotes import document_source, web_source
 from stepframe._models.errors import transient
 from stepframe._models.providers.anthropic import Anthropic
 from stepframe._models.providers.base import Api, Outgoing, Provider, Route
-from stepframe._models.providers.chat import StreamParser, busy, call, delta
+from stepframe._models.providers.chat import (
+    StreamParser,
+    busy,
+    call,
+    cite_block,
+    delta,
+    provider_call,
+)
 from stepframe._models.sse import Decoder
 from stepframe._types.json import Json
 from stepframe.schema import tool_def_gen
@@ -90,7 +98,7 @@ class ConverseParser(StreamParser):
     def _piece(self, piece: Json, index: int) -> list[Json]:
         held = self._open.setdefault(index, {})
         if "text" in piece:
-            held["text"] = True
+            held.setdefault("text", []).append(piece["text"])
             return delta(content=piece["text"])
         if held.get("ours"):
             return call(index, piece["toolUse"].get("input"))
@@ -104,10 +112,11 @@ class ConverseParser(StreamParser):
         start = held.get("start", {})
         if held.get("ours"):
             return self.block({}, call=index)
+        if "text" in held and "citation" in held:
+            cited = cite_block("".join(held["text"]), list(map(_source, held["citation"])))
+            return cited + self.block({"citations": held["citation"]}, text=True)
         if "text" in held:
-            return self.block(
-                {"citations": held["citation"]} if "citation" in held else {}, text=True
-            )
+            return self.block({}, text=True)
         if pieces := held.get("reasoningContent"):
             keys = ("text", "signature", "redactedContent")
             text, signature, hidden = ("".join(p.get(key, "") for p in pieces) for key in keys)
@@ -116,13 +125,26 @@ class ConverseParser(StreamParser):
             return self.block({"reasoningContent": content})
         if "toolResult" in start:
             content_parts = [part for parts in held.get("toolResult", ()) for part in parts]
-            return self.block({"toolResult": start["toolResult"] | {"content": content_parts}})
+            said = "\n".join(part.get("text") or json.dumps(part) for part in content_parts)
+            ran = provider_call(start["toolResult"]["toolUseId"], "tool", response=said)
+            return ran + self.block(
+                {"toolResult": start["toolResult"] | {"content": content_parts}}
+            )
         if "toolUse" in start:
             with suppress(ValueError):  # it was cut off, as the finish reason will say
                 arguments = "".join(piece.get("input", "") for piece in held.get("toolUse", ()))
                 use = start["toolUse"] | {"input": json.loads(arguments or "{}")}
-                return self.block({"toolUse": use})
+                made = provider_call(use["toolUseId"], use["name"], arguments=use["input"])
+                return made + self.block({"toolUse": use})
         return []
+
+
+def _source(citation: Json) -> Json:
+    passage = "".join(part.get("text", "") for part in citation.get("sourceContent") or ())
+    place: Json = next(iter((citation.get("location") or {}).values()), {})
+    if place.get("url"):
+        return web_source(place["url"], citation.get("title"), passage)
+    return document_source(f"doc:{place.get('documentIndex')}", citation.get("title"), passage)
 
 
 def _usage(counts: Json) -> Json:

@@ -2,12 +2,15 @@
 
 Beyond OpenAI's own keys, a chunk's delta may hold `reasoning_content`, `reasoning` or `thinking`
 (text), `thinking_blocks`, `reasoning_details` or `reasoning_items` (pieces of signed reasoning),
-`block` (see `StreamParser.block`), `spans` (citations), and `provider_data` (anything else that
-must go back with the reply).
+`block` (see `StreamParser.block`), `spans` or `quotes` (citations), `provider_call`, `container`
+(where the provider ran code), and `provider_data` (anything else that must go back with the reply).
+A quote is `{"text", "back", "sources"}`, and starts `back` characters before the end of the text so
+far. `usage` may hold `searches`, the number so far that the provider charges for.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from stepframe._models.pricing import Counts
@@ -104,6 +107,21 @@ def call(index: Any, arguments: Any, name: str | None = None, **keys: Any) -> li
     return delta(
         tool_calls=[{"index": index, "function": {"name": name, "arguments": arguments}, **keys}]
     )
+
+
+def provider_call(id: str, name: str, **keys: Any) -> list[Json]:
+    """News of a call that the provider runs: its `arguments`, or its `response` and `files`."""
+    return delta(provider_call={"id": id, "name": name, **keys})
+
+
+def cite_block(text: str, sources: list[Json]) -> list[Json]:
+    """The sources support all of `text`, which has just been given."""
+    return delta(quotes=[{"text": text, "back": len(text.lstrip()), "sources": sources}])
+
+
+def listed(pages: Iterable[tuple[str, str | None]]) -> str:
+    """A search's response: a line for each URL and title."""
+    return "\n".join(f"{title}: {url}" if title else url for url, title in pages)
 
 
 def busy(held: Any = "") -> list[Json]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from stepframe._citations.quotes import document_source, nearest
 from stepframe._history.openai_messages import text_of
 from stepframe._models.providers.base import Api, Provider, Replay, Route
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._schemas.output import Output
 from stepframe._schemas.validation import subschemas
-from stepframe._types.json import Json
+from stepframe._types.json import Json, dumps
 
 _KEYWORDS = {
     *("type", "description", "enum", "items", "properties", "required", "additionalProperties")
@@ -71,19 +72,26 @@ class CohereParser(StreamParser):
             return delta(spans=self._spans()) + end
         return [{"error": event}] if kind is None else []
 
-    def _spans(self) -> list[tuple[int, int, list[str]]]:
+    def _spans(self) -> list[tuple[int, int, list[Any]]]:
         """Each cited text where it stands in the reply, whatever unit its offsets were in."""
         plan, text, spans = len("".join(self._plan)), "".join(self._text), []
         for citation in self._citations:
             quote, start = citation.get("text") or "", citation.get("start") or 0
             if citation.get("type", "TEXT_CONTENT") != "TEXT_CONTENT":
                 continue
-            places = (text.rfind(quote, 0, start + len(quote)), text.find(quote, start))
-            if found := [place for place in places if place >= 0]:
-                start = plan + min(found, key=lambda place: abs(place - start))
-                sources = [str(source.get("id")) for source in citation.get("sources") or ()]
-                spans.append((start, start + len(quote), sources))
+            if (at := nearest(text, quote, start)) is not None:
+                sources = list(map(_source, citation.get("sources") or ()))
+                spans.append((plan + at, plan + at + len(quote), sources))
         return spans
+
+
+def _source(given: Json) -> Any:
+    """The id of a tool's result, or one of the request's `documents`."""
+    if not (document := given.get("document")):
+        return str(given.get("id"))
+    fields = {key: value for key, value in document.items() if key not in ("id", "title")}
+    passage = str(*fields.values()) if len(fields) == 1 else dumps(fields)
+    return document_source(given.get("id"), document.get("title"), passage)
 
 
 class CohereApi(Api):

@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 import re
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from stepframe._models.providers import gemini_tools
 from stepframe._models.providers.base import Api, Outgoing, Provider, Replay, Route
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._schemas.validation import subschemas
 from stepframe._types.json import Json, dumps, encode
+
+if TYPE_CHECKING:
+    from stepframe._models.model import Profile
 
 _FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY ESCALATION
     IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION MODEL_ARMOR PUP_LIMITED_DISABLED"""
@@ -39,14 +43,17 @@ class GeminiParser(StreamParser):
         self._count = 0
         self._call: Json | None = None  # Vertex can stream one call's arguments over many parts
         self._continuing: str | None = None
+        self._tools = gemini_tools.ToolReader()
 
     def translate(self, event: Json) -> list[Json]:
         if "error" in event:
             return [event]
         chunks: list[Json] = []
         candidate = (event.get("candidates") or [{}])[0]
+        self._tools.reply_id = event.get("responseId", "")
         for part in (candidate.get("content") or {}).get("parts") or ():
-            chunks += self._part(part)
+            chunks += self._tools.read(part) + self._part(part)
+        chunks += self._tools.ground(candidate)
         if "promptTokenCount" in (counts := event.get("usageMetadata") or {}):
             thoughts = counts.get("thoughtsTokenCount", 0)
             usage = {
@@ -61,7 +68,9 @@ class GeminiParser(StreamParser):
         if "promptFeedback" in event and event["promptFeedback"].get("blockReason"):
             chunks += self.finish("content_filter")
         elif reason := candidate.get("finishReason"):
-            chunks += self._end_run() + self.finish(_REASONS.get(reason, "error"))
+            chunks += (
+                self._end_run() + self._tools.end() + self.finish(_REASONS.get(reason, "error"))
+            )
             if reason not in _REASONS or (self._call and reason == "STOP"):
                 detail = candidate.get("finishMessage", "The reply is incomplete.")
                 chunks.append({"error": {"message": f"{reason}: {detail}"}})
@@ -166,6 +175,10 @@ class GeminiApi(Api):
                 if schema and "parameters" in declared and not _is_simple(encode(schema)):
                     del declared["parameters"]
                     declared["parametersJsonSchema"] = schema
+        has_calls = any("toolCall" in part for turn in turns for part in turn["parts"])
+        if has_calls or (outgoing.extra_tools and outgoing.tools):  # both kinds at once need this
+            config = body.get("toolConfig") or {}
+            body["toolConfig"] = {"includeServerSideToolInvocations": True, **config}
         super().edit(body, outgoing)
         return True
 
@@ -235,6 +248,17 @@ class Gemini(RelayedGemini):
             if "$ref" in node and len(node) > 1 and node is not schema and "anyOf" not in node:
                 node["anyOf"] = [{"$ref": node.pop("$ref")}]
         return schema
+
+    def provider_tool(self, tool: Json, profile: Profile) -> Json:
+        return gemini_tools.definition(tool, profile)
+
+    def mixes_tools(self, profile: Profile) -> bool:
+        known = profile.entry.get("supports_search_tools_with_functions")
+        return gemini_tools.generation(profile) >= 3 if known is None else bool(known)
+
+    def can_force_tool(self, request: Json) -> bool:
+        """Not beside its own tools, which LiteLLM would then drop."""
+        return "provider_tools" not in request and request.get("web_search_options") is None
 
     def result(self, content: Any) -> Any:
         return dumps({"content": content}) if _MISREAD.search(content) else content

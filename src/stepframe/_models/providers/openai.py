@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from stepframe._models.providers import responses_tools
 from stepframe._models.providers.base import PASS_THROUGH, Api, Provider, Route
 from stepframe._models.providers.responses import ResponsesApi
 from stepframe._types.json import Json
@@ -33,6 +34,9 @@ class OpenAI(Provider):
             abilities["schema_with_tools"] = "works"
         return abilities
 
+    def provider_tool(self, tool: Json, profile: Profile) -> Json:
+        return responses_tools.definition(tool, profile)
+
     def upgrade(self, message: Json, data: Json) -> Json:
         """Chat Completions refuses these two keys, so they travel as blocks of Responses."""
         if "reasoning_items" not in data and "phase" not in data:
@@ -47,10 +51,13 @@ class OpenAI(Provider):
         Nor does it on Azure, where only `base_model` tells which model a deployment has.
         """
         gpt = _GPT.match(profile.entry.get("name", "").rpartition("/")[2])
+        better = f"{profile.provider}/responses/{profile.name.removeprefix(f'{profile.provider}/')}"
+        if "provider_tools" in call and responses_tools.has_tools(profile):
+            return profile.name if "responses/" in profile.name else better
         if not gpt or profile.provider not in ("openai", "azure") or "responses/" in profile.name:
             return None
         version, effort = (int(gpt[1]), int(gpt[2] or 0)), call.get("reasoning_effort")
         reasons = version >= (5, 6) if effort is None else version >= (5, 4) and effort != "none"
         if not ("tools" in call and reasons) or (call.get("model_info") or {}).get("mode"):
             return None
-        return f"{profile.provider}/responses/{profile.name.removeprefix(f'{profile.provider}/')}"
+        return better

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from stepframe._models.providers.base import Api, Outgoing
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
+from stepframe._models.providers.responses_tools import ToolReader, finish_tools, quotes_in
 from stepframe._types.json import Json
 
 _PIECES = {
@@ -27,6 +28,7 @@ class ResponsesParser(StreamParser):
 
     def __init__(self) -> None:
         self._streamed: set[int | None] = set()  # the items whose text came in pieces
+        self._tools = ToolReader()
 
     def translate(self, event: Json) -> list[Json]:
         kind = event.get("type", "")
@@ -35,6 +37,8 @@ class ResponsesParser(StreamParser):
             return [{"choices": [{"delta": {key: event["delta"]}}]}]
         if kind == "response.function_call_arguments.delta":
             return busy(event["delta"])  # the finished item has them all
+        if kind == "response.output_item.added":
+            return self._tools.read(event["item"], done=False) or busy()
         if kind == "response.output_item.done":
             return self._item(event["item"], event.get("output_index"))
         if kind in ("response.completed", "response.incomplete", "response.failed"):
@@ -49,14 +53,18 @@ class ResponsesParser(StreamParser):
             chunks = call(index, item.get("arguments"), item["name"], id=item.get("call_id"))
             return chunks + self.block(rest, call=index)
         if item["type"] != "message":
-            return self.block(item)
+            return self.block(item) + self._tools.read(item, done=True)
         parts = item.get("content") or ()
         whole = () if self._streamed & {index, None} else parts
         text, refusal = ("".join(p.get(key, "") for p in whole) for key in ("text", "refusal"))
         rest = _without(item, "type", "role", "content")
         if annotations := [note for part in parts for note in part.get("annotations") or ()]:
             rest["annotations"] = annotations
-        return delta(content=text, refusal=refusal) + self.block(rest, text=True, breaks=True)
+        cited = delta(quotes=quotes_in(list(parts))) if annotations else []
+        cited += self._tools.linked_files(annotations)
+        return (
+            delta(content=text, refusal=refusal) + cited + self.block(rest, text=True, breaks=True)
+        )
 
     def _end(self, response: Json, status: str) -> list[Json]:
         self.done = True
@@ -67,6 +75,9 @@ class ResponsesParser(StreamParser):
             "completion_tokens": counts.get("output_tokens"),
             "prompt_tokens_details": counts.get("input_tokens_details"),
             "completion_tokens_details": counts.get("output_tokens_details"),
+            "searches": (response.get("tool_usage") or {})
+            .get("web_search", {})
+            .get("num_requests"),
         }
         status = (response.get("status") or status) if status == "completed" else status
         reason = "stop" if status == "completed" else "error"
@@ -112,6 +123,7 @@ class ResponsesApi(Api):
         if any(outgoing.replies) and isinstance(body.get("input"), list):
             body["input"] = _with_replies(body["input"], outgoing, stores)
         super().edit(body, outgoing)
+        finish_tools(body)
         return True
 
 
