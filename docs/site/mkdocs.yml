@@ -28,6 +28,7 @@ nav:
       - sessions.md
       - format.md
   - Data:
+      - files.md
       - tables.md
       - analysis.md
       - citations.md

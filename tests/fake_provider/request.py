@@ -20,6 +20,7 @@ class Request:
     results: list = field(default_factory=list)  # (id, text)
     texts: list = field(default_factory=list)  # ("user" or "assistant", text)
     images: list = field(default_factory=list, repr=False)  # bytes
+    files: list = field(default_factory=list, repr=False)  # the bytes, or the address, of each
 
     def add_text(self, role, text):
         if role in ("system", "developer"):

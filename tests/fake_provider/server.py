@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from .request import Request
 from .routes import ROUTES, route_of
+from .rules import files
 from .rules.common import Refusal, read_json, require
 from .script import Fail, Raw, Reply
 from .transport import Listener
@@ -118,6 +119,7 @@ class FakeProvider:
             route.protocol.read(request)
             if self.strict:
                 route.check(request, self)
+                files.check(request, route.protocol.__name__.rpartition(".")[2])
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Refusal(f"malformed request: {error!r}") from error
         streams = request.body.get("stream") or re.search(":streamGen|-stream$", request.path)

@@ -57,9 +57,9 @@ def imports(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
+            assert not (node.level and PACKAGE in path.parents), f"{path} has a relative import"
             named = [f"{node.module}.{alias.name}" for alias in node.names]
-            yield from (name if name in SOURCES else node.module for name in named)
+            yield from (name if name in SOURCES else node.module or name for name in named)
 
 
 def module_name(path):

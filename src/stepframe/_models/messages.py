@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from stepframe._models.model import Profile
 
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
-_NO_VISION = {
-    "type": "text",
-    "text": "[An image was left out, since this model cannot see images.]",
-}
 
 
 class ValidMessages:
@@ -61,12 +57,10 @@ class ValidMessages:
                 self.messages[-1].pop("tool_calls", None)
 
     def _content(self, content: Any) -> Any:
-        """Without blank text, and without images for a model that cannot see."""
+        """Without blank text."""
         if not isinstance(content, list):
             return content if content and not content.isspace() else None
         parts = [part for part in content if part["type"] != "text" or part["text"].strip()]
-        if not self.profile.sees_images:
-            parts = [_NO_VISION if part["type"] == "image_url" else part for part in parts]
         return parts or None
 
     def _add_step(self, reply: Json, results: list[Json]) -> None:
@@ -88,8 +82,9 @@ class ValidMessages:
             content = self._content(result["content"] if result else MAY_HAVE_RUN) or "(empty)"
             if isinstance(content, list) and not self._rules.images_in_results:
                 if pictures := [part for part in content if part["type"] != "text"]:
+                    what = "Images" if all("image_url" in p for p in pictures) else "Files"
                     images += [
-                        {"type": "text", "text": f"Images from {name} ({call_id}):"},
+                        {"type": "text", "text": f"{what} from {name} ({call_id}):"},
                         *pictures,
                     ]
                 content = text_of(content) or "(see the images below)"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepframe._history.openai_messages import text_of
+from stepframe._models.attachments import attach
 from stepframe._models.messages import ValidMessages, in_turns, is_paused
 from stepframe._models.model import Profile
 from stepframe._models.provider_tools import provider_tools, split_tools
@@ -49,7 +50,8 @@ class Prepared:
 
 def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     rules, cite = rules_of(profile), draft.citations and draft.output is None
-    valid = ValidMessages(draft.messages, profile, cite, draft.failed_calls)
+    attached = attach(draft.messages, rules, profile, cite and rules.cites_files)
+    valid = ValidMessages(attached, profile, cite, draft.failed_calls)
     messages = in_turns(valid.messages, profile)
     request: Json = {**options, "messages": messages}
     (ours, theirs), choice = split_tools(draft.tools), draft.tool_choice
@@ -130,4 +132,7 @@ def estimate_tokens(messages: list[Json], tools: Any = None) -> int:
             size += 32 + len(call["function"]["name"]) + len(call["function"]["arguments"])
         if isinstance(content, list):
             images += sum(part.get("type") == "image_url" for part in content)
+            # Pages are not counted, so a file is taken as an image for each 50 KB of it.
+            files = (part["file"].get("file_data", "") for part in content if "file" in part)
+            images += sum(1 + len(data) // 66_000 for data in files)
     return size // 4 + images * IMAGE_TOKENS

@@ -65,7 +65,8 @@ def _read_part(request, role, part):
         for media in result.get("parts") or ():
             _read_part(request, role, media)
     elif blob := get(part, "inlineData"):
-        request.add_image(blob["data"])
+        if get(blob, "mimeType").startswith("image/"):
+            request.add_image(blob["data"])
     elif not part.get("thought"):
         request.add_text(role, part.get("text", ""))
 

@@ -12,8 +12,9 @@ from typing import Any
 
 from stepframe._models.http import Post
 from stepframe._models.litellm import addresses, loading
+from stepframe._models.litellm.files import refuse
 from stepframe._models.litellm.request import Call, read_post, uses_responses
-from stepframe._models.providers.registry import api_of
+from stepframe._models.providers.registry import api_of, route_of
 from stepframe._types.json import Json
 
 Listener = Callable[[Post, bytes], None]  # is given each piece of the reply, and then no bytes
@@ -55,6 +56,8 @@ def arguments_for(call: Call, listener: Listener, is_async: bool) -> Json:
     """The arguments of `litellm.completion`, with our client in them where it can take one."""
     arguments = call.copy()
     route = "" if uses_responses(arguments) else _route(call)
+    if route in ("custom_openai", "azure", *_OTHER_ROUTES) or not route_of(call.profile):
+        refuse(call.files)  # we do not see the body
     if route in ("custom_openai", "azure"):
         if extra := call.outgoing.extra_tools:
             tools = [*arguments.get("tools", ()), *extra]
@@ -126,6 +129,7 @@ def _edited(call: Call, url: Any, given: Json) -> tuple[Post | None, Json]:
     address, headers, body = read_post(url, given)
     api = api_of(call.profile, address)
     if api is None or not body or not (given.get("stream") or api.sets_stream):
+        refuse(call.files)
         return None, given
     post = call.post(api, address, headers, body, streams=bool(given.get("stream")))
     rest = {key: value for key, value in given.items() if key not in ("json", "content")}

@@ -15,11 +15,13 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+from stepframe._models.attachments import Attachment
 from stepframe._models.blocks import without_blocks
 from stepframe._models.http import Post
 from stepframe._models.litellm import addresses, loading
 from stepframe._models.litellm.addresses import Built
 from stepframe._models.litellm.errors import as_model_error
+from stepframe._models.litellm.files import put_back, set_aside
 from stepframe._models.model import Profile
 from stepframe._models.providers.base import Api, Outgoing
 from stepframe._models.providers.registry import APIS, api_of, route_of, rules_of
@@ -45,6 +47,7 @@ class Call:
 
     arguments: Json = field(repr=False)
     outgoing: Outgoing = field(repr=False)
+    files: dict[str, Attachment] = field(repr=False)  # by their placeholders
     has_provider_tools: bool = False
     posted: Post | None = field(default=None, repr=False)
 
@@ -54,13 +57,14 @@ class Call:
         arguments.update(model=model, stream=True, max_retries=0)
         arguments.pop("finish_reasons", None)
         outgoing = Outgoing(profile, tools=request.get("tools") or [])
-        arguments["messages"] = _take_blocks(request["messages"], outgoing)
+        messages, files = set_aside(request["messages"], rules_of(profile).places_files)
+        arguments["messages"] = _take_blocks(messages, outgoing)
         if "tools" in request and "tools" in (extra := request.get("extra_body") or {}):
             arguments["extra_body"] = {key: value for key, value in extra.items() if key != "tools"}
             outgoing.extra_tools = list(extra["tools"] or ())
         outgoing.extra_tools += arguments.pop("provider_tools", ())
         rules_of(profile).finish_call(arguments, profile)
-        return cls(arguments, outgoing, "provider_tools" in request)
+        return cls(arguments, outgoing, files, "provider_tools" in request)
 
     @property
     def profile(self) -> Profile:
@@ -82,7 +86,9 @@ class Call:
         if api.sets_stream and streams:
             values["stream"] = True
         ours = [r if r and r["api"] == api.name else None for r in self.outgoing.replies]
-        if api.edit(values, replace(self.outgoing, replies=ours)) or values is body:
+        if self.files:
+            put_back(values, self.files, api)
+        if api.edit(values, replace(self.outgoing, replies=ours)) or self.files or values is body:
             headers, body = addresses.signed_again(self.arguments, url, headers, values)
         data = body.encode() if isinstance(body, str) else body
         self.posted = Post(url, headers, data, api, self.arguments.get("timeout"))

@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from stepframe._models.attachments import PDF, Attachment, Limits
 from stepframe._models.providers import anthropic_tools
 from stepframe._models.providers.anthropic_tools import SERVER_CALLS
 from stepframe._models.providers.base import PASS_THROUGH, Api, Outgoing, Provider, Replay, Route
@@ -151,6 +152,15 @@ class MessagesApi(Api):
     def is_reasoning(self, block: Json) -> bool:
         return block["type"] in (*_THINKING, "compaction")
 
+    def file_block(self, file: Attachment, number: int) -> Json:
+        source = {"type": "url", "url": file.url}
+        if file.is_inline:
+            source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+        if file.kind == "image":
+            return {"type": "image", "source": source}
+        cites = {"citations": {"enabled": True}} if file.cites else {}
+        return {"type": "document", "source": source, "title": file.name[:500], **cites}
+
     def for_litellm(self, blocks: list[Json]) -> Json:
         thinking = [block for block in blocks if block["type"] in _THINKING]
         return {"thinking_blocks": thinking} if thinking else {}
@@ -228,7 +238,7 @@ class Anthropic(RelayedClaude):
         "vertex_ai": Route(may_block=True, own_models_only=True),
     }
     apis: tuple[Api, ...] = (MessagesApi(),)
-    images_in_results = True
+    images_in_results = places_files = cites_files = True
     takes_own_ids = system_anywhere = assistant_first = False
 
     def serves(self, name: str, provider: str) -> bool:
@@ -241,6 +251,16 @@ class Anthropic(RelayedClaude):
         abilities = super().abilities(name, provider, entry)
         abilities.update(takes_schema=native, schema_with_tools="works", takes_cache_markers=True)
         return abilities
+
+    def takes(self, file: Attachment, profile: Profile) -> bool:
+        return file.media_type == PDF and profile.entry.get("supports_pdf_input") is not False
+
+    def fetches(self, file: Attachment, profile: Profile) -> bool:
+        return profile.provider == "anthropic" and file.scheme == "https"
+
+    def limits(self, profile: Profile) -> Limits:
+        is_large = profile.entry.get("max_input_tokens", 0) > 200_000
+        return Limits(megabytes=30, images=600 if is_large else 100)  # a request may have 32 MB
 
     def api_for(self, model: str, path: str) -> Api | None:
         return MessagesApi() if path.endswith(":streamRawPredict") else None  # on Vertex AI

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stepframe._models.attachments import AUDIO_FORMATS, PDF, Attachment, Limits
 from stepframe._models.providers.chat import FINISH_REASONS, ChatParser, StreamParser
 from stepframe._models.sse import Decoder
 from stepframe._types.json import Json
@@ -81,6 +82,10 @@ class Api:
             body["tools"] = [*(body.get("tools") or ()), *outgoing.extra_tools]
         return bool(outgoing.extra_tools)
 
+    def file_block(self, file: Attachment, number: int) -> Json:
+        """The block for a file that we place ourselves. `number` counts the request's files."""
+        return {"type": "file", "file": {"filename": file.name, "file_data": file.url}}
+
     # For an API whose parser keeps blocks. `block` is what the parser kept beside the row's part.
 
     def text_block(self, block: Json, text: str) -> Json:
@@ -130,6 +135,10 @@ class Provider:
     user_after_result = True
     cites_documents = False  # it cites tool results by itself, given them as `document`s
 
+    # Files.
+    places_files = False  # its API has blocks of its own for them, which `file_block` makes
+    cites_files = False
+
     # The reply.
     finish_reasons: Mapping[str, str] = FINISH_REASONS
 
@@ -147,6 +156,27 @@ class Provider:
             "schema_with_tools": "refused" if translated else "mutes calls",
             "can_force_tool": entry.get("supports_forced_tool_use") is not False,
         }
+
+    def takes(self, file: Attachment, profile: Profile) -> bool:
+        """Whether the model reads this type of file. Images and text are not asked about."""
+        is_unknown = not profile.entry and profile.provider in PASS_THROUGH  # its server decides
+        if file.media_type == PDF:
+            reads = profile.entry.get("supports_pdf_input") or profile.provider == "openrouter"
+        else:
+            reads = profile.entry.get("supports_audio_input")
+        return bool(reads or is_unknown) and file.media_type in (PDF, *AUDIO_FORMATS)
+
+    def fetches(self, file: Attachment, profile: Profile) -> bool:
+        """Whether the provider gets this file from its address, with no help from LiteLLM."""
+        is_read_by_us = profile.provider in (*PASS_THROUGH, *self.routes, *Provider.routes)
+        return is_read_by_us and file.kind == "image" and file.scheme in ("http", "https")
+
+    def largest_file(self, file: Attachment, profile: Profile) -> float:
+        """In megabytes."""
+        return float("inf")
+
+    def limits(self, profile: Profile) -> Limits:
+        return Limits()
 
     def schema(self, schema: Json) -> Json:
         """A tool's schema, which may be changed in place, in a form that the model gets whole."""

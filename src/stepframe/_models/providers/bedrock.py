@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import orjson
 
 from stepframe._citations.quotes import document_source, web_source
+from stepframe._models.attachments import PDF, Attachment, Limits
 from stepframe._models.errors import transient
 from stepframe._models.providers.anthropic import Anthropic
 from stepframe._models.providers.base import Api, Outgoing, Provider, Route
@@ -162,6 +164,15 @@ def _usage(counts: Json) -> Json:
     }
 
 
+_DOCUMENTS = {
+    PDF: "pdf",
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
+
+
 class ConverseApi(Api):
     path, parser, decoder = "/converse-stream", ConverseParser, EventStreamDecoder
 
@@ -175,6 +186,14 @@ class ConverseApi(Api):
     def call_block(self, block: Json, call: Json) -> Json:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         return {"toolUse": {"toolUseId": call["id"], "name": name, "input": arguments}}
+
+    def file_block(self, file: Attachment, number: int) -> Json:
+        # A name must be unique in the request, and may hold few other characters than letters.
+        name = " ".join(re.findall(r"[A-Za-z0-9()\[\]-]+", file.name))[:150]
+        source = {"bytes": file.base64} if file.is_inline else {"s3Location": {"uri": file.url}}
+        document = {"format": _DOCUMENTS[file.media_type], "name": f"{name} ({number + 1})".strip()}
+        cites = {"citations": {"enabled": True}} if file.cites and file.media_type == PDF else {}
+        return {"document": {**document, "source": source, **cites}}
 
     def is_reasoning(self, block: Json) -> bool:
         return "reasoningContent" in block
@@ -193,6 +212,10 @@ class ConverseApi(Api):
     def edit(self, body: Json, outgoing: Outgoing) -> bool:
         turns = [message for message in body["messages"] if message["role"] == "assistant"]
         changed = bool(outgoing.extra_tools)
+        for message in body["messages"]:  # a document is refused with no text beside it
+            keys = {key for block in message["content"] for key in block}
+            if "document" in keys and "text" not in keys:
+                message["content"].append({"text": "(see the document)"})
         for turn, reply in outgoing.paired(turns):
             # Unsigned reasoning is refused by the models that give it, such as DeepSeek's.
             blocks = [block for block in reply["blocks"] if not _is_unsigned(block)]
@@ -213,6 +236,7 @@ class Bedrock(Provider):
     family = "bedrock"
     routes = {"bedrock": Route(may_block=True)}
     apis: tuple[Api, ...] = (ConverseApi(),)
+    places_files = True
     can_forbid_tools = takes_own_ids = system_anywhere = assistant_first = False
 
     def serves(self, name: str, provider: str) -> bool:
@@ -223,6 +247,21 @@ class Bedrock(Provider):
         abilities = super().abilities(name, provider, entry)
         abilities["can_force_tool"] &= bool(entry.get("supports_tool_choice") or "claude" in name)
         return abilities | {"takes_schema": False}
+
+    def takes(self, file: Attachment, profile: Profile) -> bool:
+        return file.media_type in _DOCUMENTS and bool(
+            profile.entry.get("supports_pdf_input", not profile.entry)
+        )
+
+    def fetches(self, file: Attachment, profile: Profile) -> bool:
+        return file.scheme == "s3" and file.kind != "image" and "nova" in profile.name
+
+    def largest_file(self, file: Attachment, profile: Profile) -> float:
+        is_exempt = file.media_type == PDF and re.search("claude|nova", profile.name)
+        return float("inf") if is_exempt else 4.5
+
+    def limits(self, profile: Profile) -> Limits:
+        return Limits(megabytes=24, files=5, images=20)
 
     def finish_call(self, call: Json, profile: Profile) -> None:
         """Bedrock refuses a history with calls unless the request has a tool."""

@@ -7,6 +7,7 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from stepframe._models.attachments import PDF, Attachment, Limits
 from stepframe._models.providers import gemini_tools
 from stepframe._models.providers.base import Api, Outgoing, Provider, Replay, Route
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
@@ -32,6 +33,12 @@ _SIMPLE = {
 # LiteLLM parses a result as JSON. Gemini takes "$ref" in it for media, and refuses the others.
 _MISREAD = re.compile(r'"\$ref"|NaN|Infinity|[eE]\+?\d{3}|\\u[dD]')
 _PATH_STEP = re.compile(r"""\[(\d+)\]|\[["'](.*?)["']\]|\.([^.\[]+)""")
+
+
+_MEDIA_TYPES = {  # Gemini's names for them
+    **{"audio/x-wav": "audio/wav", "audio/x-flac": "audio/flac", "audio/x-aiff": "audio/aiff"},
+    **{"audio/mpeg": "audio/mp3", "image/*": "image/jpeg"},
+}
 
 
 class GeminiParser(StreamParser):
@@ -158,6 +165,12 @@ class GeminiApi(Api):
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         return {"functionCall": {"name": name, "args": arguments}, **block}
 
+    def file_block(self, file: Attachment, number: int) -> Json:
+        media_type = _MEDIA_TYPES.get(file.media_type, file.media_type)
+        if file.is_inline:
+            return {"inlineData": {"mimeType": media_type, "data": file.base64}}
+        return {"fileData": {"mimeType": media_type, "fileUri": file.url}}
+
     def left_by_call(self, block: Json) -> list[Json]:
         return [block] if block else []  # of parallel calls, only the first is signed
 
@@ -235,10 +248,25 @@ class Gemini(RelayedGemini):
         "vertex_ai_beta": Route(may_block=True, own_models_only=True),
     }
     apis = (GeminiApi(),)
+    places_files = True
     takes_own_ids = system_anywhere = assistant_first = False
 
     def serves(self, name: str, provider: str) -> bool:
         return provider == "gemini" or (provider in self.routes and "gemini" in name)
+
+    def takes(self, file: Attachment, profile: Profile) -> bool:
+        flag = "pdf" if file.media_type == PDF else file.kind
+        known = flag in ("pdf", "audio", "video")
+        return known and profile.entry.get(f"supports_{flag}_input") is not False
+
+    def fetches(self, file: Attachment, profile: Profile) -> bool:
+        return file.scheme in ("https", "gs")
+
+    def largest_file(self, file: Attachment, profile: Profile) -> float:
+        return 50 if file.media_type == PDF else float("inf")
+
+    def limits(self, profile: Profile) -> Limits:
+        return Limits(megabytes=98)  # a request may have 100 MB
 
     def schema(self, schema: Json) -> Json:
         """Gemini ignores `const`, and refuses other keywords beside `$ref`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from stepframe._models.attachments import Attachment
 from stepframe._models.providers.base import Api, Outgoing, Provider, Route
 from stepframe._models.providers.chat import StreamParser, call, delta
 from stepframe._types.json import Json, dumps
@@ -67,6 +68,12 @@ class Ollama(Provider):
     routes = {"ollama_chat": Route(may_block=True), "ollama": Route(may_block=True)}
     apis = (OllamaApi(),)
     can_forbid_tools = False
+
+    def takes(self, file: Attachment, profile: Profile) -> bool:
+        return False
+
+    def fetches(self, file: Attachment, profile: Profile) -> bool:
+        return False
 
     def serves(self, name: str, provider: str) -> bool:
         return provider in self.routes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import groupby
 
+from stepframe._models.attachments import Attachment
 from stepframe._models.providers.base import Api, Outgoing
 from stepframe._models.providers.chat import StreamParser, busy, call, delta
 from stepframe._models.providers.responses_tools import ToolReader, finish_tools, quotes_in
@@ -96,6 +97,9 @@ class ResponsesApi(Api):
         part = {"type": "output_text", "text": text, "annotations": block.get("annotations", [])}
         rest = _without(block, "annotations")
         return {"type": "message", "role": "assistant", **rest, "content": [part]}
+
+    def file_block(self, file: Attachment, number: int) -> Json:
+        return {"type": "input_file", "file_url": file.url}
 
     def edited(self, block: Json) -> Json:
         return {"phase": block["phase"]} if block.get("phase") else {}
