@@ -1,4 +1,4 @@
-"""Pydantic AI with a plain DuckDB tool. It reads a job as JSON and prints a line for each answer."""
+"""Pydantic AI with a plain DuckDB tool. It reads a job, and prints each answer as JSON."""
 
 import json
 import sys
