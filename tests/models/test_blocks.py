@@ -233,3 +233,11 @@ def test_a_model_may_have_nothing_to_add_to_a_result(route, server, make, via, w
     result = via.run(agent, "Oslo?")
     assert (result.text, result.reason, len(server.requests)) == ("", "stop", 2)
     assert via.run(agent, "Thanks.").text == "Bye."
+
+
+def test_litellms_bridge_is_left_as_it_was(server, make, via):
+    server.script("Hello.")
+    assert via.run(make("responses", ssl_verify=True), "Hi").text == "Hello."
+    from litellm.completion_extras import responses_api_bridge
+
+    assert "transform_request" not in vars(responses_api_bridge.transformation_handler)

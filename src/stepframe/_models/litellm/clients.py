@@ -5,9 +5,10 @@ A redirect would take the key and the conversation to another host.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
-from functools import cache
+from functools import partial
 from typing import Any
 
 from stepframe._models.http import Post
@@ -22,34 +23,38 @@ Listener = Callable[[Post, bytes], None]  # is given each piece of the reply, an
 # LiteLLM's routes that take a client of another kind, or none.
 _OTHER_ROUTES = ("azure_text", "text_completion_openai", "aiohttp_openai", "custom_providers")
 _BRIDGED: ContextVar[Any] = ContextVar("stepframe_bridged_client", default=None)
+_bridging: set[int] = set()  # our calls that are under way
+_bridge_lock = threading.Lock()
 
 
 async def acompletion(arguments: Json) -> Any:
     """`litellm.acompletion`, whose bridge to the Responses API would drop `client`."""
-    _pass_client_over_bridge()
-    token = _BRIDGED.set(arguments.get("client"))
+    from litellm.completion_extras import responses_api_bridge
+
+    handler, token = (
+        responses_api_bridge.transformation_handler,
+        _BRIDGED.set(arguments.get("client")),
+    )
+    with _bridge_lock:
+        _bridging.add(id(token))
+        handler.transform_request = partial(_with_client, handler)
     try:
         return await loading.litellm().acompletion(**arguments)
     finally:
+        with _bridge_lock:
+            _bridging.remove(id(token))
+            if not _bridging:  # the bridge is LiteLLM's own again once our last call is past it
+                del handler.transform_request
         _BRIDGED.reset(token)
 
 
-@cache
-def _pass_client_over_bridge() -> None:
+def _with_client(handler: Any, *args: Any, **kwargs: Any) -> Any:
     """It changes nothing for a call that is not ours."""
-    from litellm.completion_extras import responses_api_bridge
-
-    handler = responses_api_bridge.transformation_handler
-    transform = handler.transform_request
-
-    def with_client(*args: Any, **kwargs: Any) -> Any:
-        request = transform(*args, **kwargs)
-        if client := _BRIDGED.get():
-            _BRIDGED.set(None)  # a callback may make a request of its own
-            request["client"] = client
-        return request
-
-    handler.transform_request = with_client
+    request = type(handler).transform_request(handler, *args, **kwargs)
+    if client := _BRIDGED.get():
+        _BRIDGED.set(None)  # a callback may make a request of its own
+        request["client"] = client
+    return request
 
 
 def arguments_for(call: Call, listener: Listener, is_async: bool) -> Json:
