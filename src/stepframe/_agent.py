@@ -4,38 +4,38 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 
 from typing_extensions import Self, Unpack
 
-from stepframe._content.rendering import user_content
 from stepframe._history.history import ANY_SIZE, History
 from stepframe._history.openai_messages import from_messages, to_messages
 from stepframe._history.rows import Row, check_renderable
 from stepframe._loop import pauses
-from stepframe._loop.effects import Steps
-from stepframe._loop.hooks import HOOKS, AfterCall, BeforeCall, Hook, Step, checked_hooks
-from stepframe._loop.loop import begin_turn, run_by_hand
+from stepframe._loop.hooks import AfterCall, BeforeCall, Step
 from stepframe._loop.state import State
 from stepframe._loop.sub_agents import SubAgent, sub_agent_tool
-from stepframe._loop.turn import Turn, TurnSettings
 from stepframe._models.messages import ValidMessages
 from stepframe._models.model import Model, Profile
 from stepframe._runtime.conversation import Conversation
-from stepframe._runtime.drivers import AsyncDeltas, AsyncDriver, Driver, SyncDriver, perform
-from stepframe._schemas.output import Output, checked_output
+from stepframe._runtime.drivers import AsyncDeltas, AsyncDriver, SyncDriver
 from stepframe._settings import (
     SetupArguments,
     TurnArguments,
     checked_cap,
     checked_settings,
-    checked_turn_settings,
-    settled,
 )
 from stepframe._tools.tables import tables_in
 from stepframe._tools.tool import ToolSpec
+from stepframe._turns import (
+    JsonMode,
+    conversation_of,
+    default_hook,
+    hooks_of,
+    start_by_hand,
+    start_turn,
+)
 from stepframe._types.deltas import Delta
 from stepframe._types.json import Json
 from stepframe._types.results import Result, ToolCall, ToolResult
@@ -45,8 +45,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
-D = TypeVar("D", bound=Driver)
-JsonMode = object  # a bool, a schema, or any type, unions included
 Path = str | os.PathLike[str]
 
 
@@ -154,7 +152,7 @@ class Agent:
             execute_tools (bool): False ends the turn `paused`, with the calls in `pending`.
             options (dict): LiteLLM's parameters for this turn.
         """
-        return _start(self, SyncDriver, user_message, json_mode, arguments, live=True).deltas()
+        return start_turn(self, SyncDriver, user_message, json_mode, arguments, live=True).deltas()
 
     def achat(
         self,
@@ -164,7 +162,9 @@ class Agent:
         **arguments: Unpack[TurnArguments],
     ) -> AsyncGenerator[Delta, None]:
         """`chat` for `async for`. Plain tools run in threads, so the event loop is not blocked."""
-        return AsyncDeltas(_start(self, AsyncDriver, user_message, json_mode, arguments, live=True))
+        return AsyncDeltas(
+            start_turn(self, AsyncDriver, user_message, json_mode, arguments, live=True)
+        )
 
     @overload
     def run(
@@ -190,7 +190,7 @@ class Agent:
         Raises:
             OutputError: The answer was cut off, refused, or stayed invalid.
         """
-        for delta in _start(self, SyncDriver, user_message, json_mode, arguments).deltas():
+        for delta in start_turn(self, SyncDriver, user_message, json_mode, arguments).deltas():
             last = delta
         return cast(Result[Any], last.value)
 
@@ -214,19 +214,25 @@ class Agent:
         **arguments: Unpack[TurnArguments],
     ) -> Result[Any]:
         """`run` for `await`."""
-        async for delta in _start(self, AsyncDriver, user_message, json_mode, arguments).deltas():
+        async for delta in start_turn(
+            self, AsyncDriver, user_message, json_mode, arguments
+        ).deltas():
             last = delta
         return cast(Result[Any], last.value)
 
+    @default_hook
     def before_call(self, tool: ToolSpec, call: ToolCall, /) -> Any:
         """Override to edit `call.arguments`, or to raise `CancelToolCall` or `PauseToolCall`."""
 
+    @default_hook
     def after_call(self, tool: ToolSpec, call: ToolCall, result: ToolResult, /) -> Any:
         """Override to replace `result.output`, or to read `result.exception`."""
 
+    @default_hook
     def before_step(self, step: Step, /) -> Any:
         """Override to edit one request through `step`, or to refuse it with `step.stop(text)`."""
 
+    @default_hook
     def after_step(self, step: Step, /) -> Any:
         """Override to read or assign `step.text`, and to call `retry`, `again` or `stop` on it."""
 
@@ -310,7 +316,7 @@ class Agent:
     ) -> list[ToolResult]:
         """Run the `pending` calls, up to any that needs approval. `chat()` then carries on."""
         results: list[ToolResult] = []
-        for _ in _start_by_hand(self, SyncDriver, results, before_call, after_call).deltas():
+        for _ in start_by_hand(self, SyncDriver, results, before_call, after_call).deltas():
             pass
         return results
 
@@ -322,7 +328,7 @@ class Agent:
     ) -> list[ToolResult]:
         """`execute_tool_calls` for `await`."""
         results: list[ToolResult] = []
-        async for _ in _start_by_hand(self, AsyncDriver, results, before_call, after_call).deltas():
+        async for _ in start_by_hand(self, AsyncDriver, results, before_call, after_call).deltas():
             pass
         return results
 
@@ -397,82 +403,6 @@ class Agent:
 
         history = conversation_of(self).history
         return transcript_html(history.rows, self.usage, history.limit)
-
-
-def conversation_of(agent: Agent) -> Conversation:
-    """The state has one attribute of its own, so that a subclass is free to use any other."""
-    try:
-        return cast(Conversation, vars(agent)["_stepframe"])
-    except KeyError:
-        raise TypeError(f"Call self.setup(...) in {type(agent).__name__}.__init__ first.") from None
-
-
-def output_of(agent: Agent, json_mode: JsonMode) -> Output | None:
-    if json_mode is False or json_mode is None:
-        return None
-    return checked_output(agent.structured_outputs() if json_mode is True else json_mode)
-
-
-def hooks_of(agent: Agent, *extra: dict[str, list[Hook]]) -> dict[str, list[Hook]]:
-    """The overridden method, then the hooks given to `setup`, then those given for the turn."""
-    chains, given = {}, (conversation_of(agent).settings.hooks, *extra)
-    for kind in HOOKS:
-        method = getattr(agent, kind)
-        own = None if getattr(method, "__func__", None) is getattr(Agent, kind) else method
-        chains[kind] = checked_hooks(kind, own) + [
-            h for hooks in given for h in hooks.get(kind, ())
-        ]
-    return chains
-
-
-def _new_turn(
-    agent: Agent, given: TurnSettings, resuming: bool, *hooks: dict[str, list[Hook]]
-) -> Turn:
-    conversation = conversation_of(agent)
-    settings, state, history = conversation.settings, conversation.state, conversation.history
-    if not resuming:
-        pauses.refuse_new_message(history)
-    turn_settings = settled(settings, state, given, resuming)
-    chains = hooks_of(agent, turn_settings.hooks, *hooks)
-    return Turn(settings, turn_settings, chains, history, state.turn_ledger, perform)
-
-
-def _start(
-    agent: Agent,
-    driver: type[D],
-    message: Any,
-    json_mode: JsonMode,
-    arguments: TurnArguments,
-    live: bool = False,
-) -> D:
-    conversation = conversation_of(agent)
-    content = None if message is None else user_content(message)
-    given = checked_turn_settings(output_of(agent, json_mode), arguments)
-
-    def plan() -> tuple[Turn, Steps[list[Json]]]:
-        turn = _new_turn(agent, given, resuming=content is None)
-        turn.live, turn.execute = live, arguments.get("execute_tools", True)
-        return turn, begin_turn(conversation.state, turn, content)
-
-    return conversation.start(driver, plan)
-
-
-def _start_by_hand(
-    agent: Agent, driver: type[D], results: list[ToolResult], before: Any, after: Any
-) -> D:
-    state = conversation_of(agent).state
-    given = checked_turn_settings(None, {"before_call": before, "after_call": after})
-
-    def plan() -> tuple[Turn, Steps[list[Json]]]:
-        # These hooks add to the turn's own, unless they take the place of those that a load lost.
-        lost = state.turn_settings.lost.get("hooks", ())
-        found = {kind: chain for kind, chain in given.hooks.items() if kind in lost}
-        added = {kind: chain for kind, chain in given.hooks.items() if kind not in lost}
-        turn = _new_turn(agent, replace(given, hooks=found), True, added)
-        turn.reports = False
-        return turn, begin_turn(state, turn, None, run_by_hand(turn, results))
-
-    return conversation_of(agent).start(driver, plan)
 
 
 def _read_history(given: Any, history: History) -> tuple[list[Row], dict[Any, str]]:

@@ -14,13 +14,14 @@ from typing import Any
 
 from ag_ui.core import ResumeEntry, RunAgentInput
 
-from stepframe._agent import Agent, conversation_of
+from stepframe._agent import Agent
 from stepframe._content.files import File
 from stepframe._content.rendering import READER, user_content
 from stepframe._history.history import History
 from stepframe._loop.pauses import Waiting, open_calls
 from stepframe._schemas.validation import check_schema, subschemas
 from stepframe._tools.tool import ToolSpec, current_specs
+from stepframe._turns import conversation_of
 from stepframe._types.json import copy_json
 
 _IDS = "ag_ui_message_ids"  # in the conversation's notes: the client's id for each turn's message

@@ -10,9 +10,10 @@ from typing import Any
 from ag_ui import core
 from ag_ui.core import BaseEvent, ResumeEntry, RunAgentInput
 
-from stepframe._agent import Agent, conversation_of, hooks_of
+from stepframe._agent import Agent
 from stepframe._loop import pauses
 from stepframe._loop.pauses import Waiting
+from stepframe._turns import conversation_of, hooks_of
 from stepframe._types.errors import HistoryError, LimitExceeded
 from stepframe._types.json import Json
 from stepframe._types.logs import log

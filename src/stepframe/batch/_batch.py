@@ -36,8 +36,9 @@ from typing import Any
 
 import pandas as pd
 
-from stepframe._agent import Agent, conversation_of, output_of
+from stepframe._agent import Agent
 from stepframe._content.rendering import user_content
+from stepframe._turns import conversation_of, output_of
 from stepframe._types.errors import StepframeError
 from stepframe.batch._arguments import BatchArguments, checked_arguments
 from stepframe.batch._budget import Budget, size_class

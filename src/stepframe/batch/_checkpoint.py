@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
-from stepframe._agent import Agent, JsonMode, Path, conversation_of, output_of
+from stepframe._agent import Agent, Path
 from stepframe._history.rows import Row
 from stepframe._storage.database import Sql, database_at
 from stepframe._storage.store import Store
+from stepframe._turns import JsonMode, conversation_of, output_of
 from stepframe._types.usage import add_usd
 from stepframe.batch._first_request import RequestDigest, digest
 from stepframe.batch._row import Outcome

@@ -12,13 +12,14 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from stepframe._agent import Agent, JsonMode, conversation_of
+from stepframe._agent import Agent
 from stepframe._content.values import json_text
 from stepframe._loop.turn import WATCHER, Route, Turn
 from stepframe._models.options import shapes_reply
 from stepframe._models.prepare import Draft
 from stepframe._models.reply import Reply
 from stepframe._tools.tool import current_specs
+from stepframe._turns import JsonMode, conversation_of
 from stepframe._types.json import Json
 
 PARTS = ("prompt", "tools", "options", "schema")

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 
-from stepframe._agent import JsonMode
+from stepframe._turns import JsonMode
 from stepframe._types.errors import HistoryError
 from stepframe.batch._checkpoint import Stored
 from stepframe.batch._first_request import DryRun, RequestDigest

@@ -11,13 +11,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from stepframe._agent import Agent, conversation_of
+from stepframe._agent import Agent
 from stepframe._content.values import to_jsonable
 from stepframe._loop.endings import WHERE_TEXT_IS
 from stepframe._loop.request import LONGEST_HINT
 from stepframe._loop.turn import PACER, WATCHER, Turn
 from stepframe._models.prepare import Draft
 from stepframe._models.reply import Reply
+from stepframe._turns import conversation_of
 from stepframe._types.errors import (
     AuthError,
     LimitExceeded,

@@ -15,11 +15,12 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from stepframe._agent import Agent, conversation_of
+from stepframe._agent import Agent
 from stepframe._loop.turn import Turn
 from stepframe._storage import store as stores
 from stepframe._storage.session import Session
 from stepframe._storage.store import Store
+from stepframe._turns import conversation_of
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
 from stepframe._types.logs import log
