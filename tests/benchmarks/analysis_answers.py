@@ -86,8 +86,9 @@ def main():
             f"{row.variant:11} {item:2} {row.score:.0f} {asked.answer[item]!s:12.12} {said!r:.110}"
         )
     means = {name: (name, "mean") for name in ("prompt_tokens", "completion_tokens", "calls")}
-    # A request that is not recorded, or a server that is gone, says nothing about the model.
-    answered = rows[~rows.error.fillna("").str.startswith("ModelError")]
+    # A question with no reply was not asked. One whose later reply is missing counts as wrong,
+    # since a reply that was cut off is not recorded.
+    answered = rows[rows.prompt_tokens.fillna(0) > 0]
     counts = {"asked": ("score", "size"), "right": ("score", "sum")}
     totals = answered.groupby("variant", sort=False).agg(**counts, **means)
     print(f"\nOf {len(asked)} questions, with means for one question:\n{totals.round(1)}")
