@@ -124,6 +124,11 @@ def test_a_paused_turns_key_is_not_saved(server, make, via, tmp_path):
         (f"Cannot reach 'postgres://ada:p@{KEY}@db/shop'", "@db/shop'"),
         (f"Bad headers {{'Authorization': 'Bearer {KEY}'}}", "'Authorization': 'Bearer "),
         (f"Authorization: Basic {KEY}", "Basic"),
+        (f"401 for url 'https://example.com/w?q=O'Hare&appid={KEY}'", "&appid=[hidden]'"),
+        (f"Cannot get /w?q=New York&appid={KEY}", "&appid=[hidden]"),
+        (f"Sent to https://example.com/back#access_token={KEY}", "#access_token=[hidden]"),
+        (f"Refused Bearer 12|{KEY} twice", "Bearer [hidden] twice"),
+        (f"Refused Bearer AAAAAAAAAA%2B{KEY} twice", "Bearer [hidden] twice"),
         ("Is x=1? The bearer of bad news & co.", "Is x=1? The bearer of bad news & co."),
     ],
 )

@@ -12,10 +12,10 @@ from stepframe._types.json import shorten
 HIDDEN = "[hidden]"
 SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", re.IGNORECASE)
 _OBVIOUS = (r"\bsk-[\w-]{16,}", r'(?<=://)[^/\s"]+(?=@)')  # an API key, and a URL's login
-_QUERY = re.compile(r"""\?[^\s?='"<>]{1,100}=[^\s'"<>]*""")
-_QUERY_VALUE = re.compile(r"(?<==)[^&#]+")
+# Each value is found by itself, since an earlier one may hold a space or a quote.
+_QUERY_VALUE = re.compile(r"""([?&#][^\s?&#='"<>]{1,100}=)[^\s&#'"<>]+""")
 _BEARER = re.compile(
-    r"(\bBearer\s+(?=[\w.~+/=-]{8})|Authorization\W{1,5}(?:Basic|Token)\s+)[\w.~+/=-]+", re.I
+    r"""(\bBearer\s+(?=[^\s'"]{8})|Authorization\W{1,5}(?:Basic|Token)\s+)[^\s'",;)]+""", re.I
 )
 
 
@@ -41,7 +41,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 
 def redact_credentials(text: str) -> str:
     """For the words of someone else's exception, which may quote a URL or a header with any key."""
-    text = _QUERY.sub(lambda query: _QUERY_VALUE.sub(HIDDEN, query[0]), text)
+    text = _QUERY_VALUE.sub(rf"\1{HIDDEN}", text)
     return redact(_BEARER.sub(rf"\1{HIDDEN}", text))
 
 
