@@ -187,8 +187,9 @@ def test_too_many_tokens_in_a_stream_is_throttling(server, make, via):
         via.run(make(retries=0), "Hi")
 
 
-def test_a_relays_stop_does_not_hide_the_real_reason(server, make, via):
-    last = chunk("stop", content="Half")
+@pytest.mark.parametrize("finish", ["stop", "tool_calls"])
+def test_a_relays_stop_does_not_hide_the_real_reason(finish, server, make, via):
+    last = chunk(finish, content="Half")
     last["choices"][0]["native_finish_reason"] = "MALFORMED_FUNCTION_CALL"
     server.script(stream(last, DONE))
     with pytest.raises(ModelError, match="malformed"):

@@ -95,7 +95,8 @@ class ChatParser(StreamParser):
         # A relay may say "stop" for a reason that it has no word for, and add the real one.
         extra = choice.get("provider_specific_fields") or choice
         native = str(extra.get("native_finish_reason")).lower()
-        if choice["finish_reason"] == "stop" and FINISH_REASONS.get(native, "stop") != "stop":
+        is_good = choice["finish_reason"] in ("stop", "tool_calls")
+        if is_good and FINISH_REASONS.get(native, "stop") != "stop":
             choice["finish_reason"] = native
 
 
