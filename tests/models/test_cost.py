@@ -2,6 +2,7 @@ from datetime import datetime, timezone
 
 import pytest
 from fake_provider import Raw, Reply
+from fake_provider.raw import DONE, chunk, stream
 from fake_provider.replies import complete
 from fake_provider.routes import ROUTES
 
@@ -145,3 +146,26 @@ def test_a_12_hour_cache_write(route, server, make):
     long = (b'"cache_write_tokens"', b'"cache_write_tokens_details":{"ttl_12h_tokens":3000},')
     extra = cost(server, make, route, model, *long) - cost(server, make, route, model)
     assert extra == pytest.approx(3000 * (2.5e-07 - 1.25e-07))
+
+
+@pytest.mark.parametrize(
+    ("model", "details", "medium", "extra"),
+    [
+        ("gemini/gemini-2.5-flash", "promptTokensDetails", "AUDIO", 1e-06 - 3e-07),
+        ("gemini/gemini-2.5-flash-image", "candidatesTokensDetails", "IMAGE", 3e-05 - 2.5e-06),
+    ],
+)
+def test_geminis_media_have_their_own_rates(model, details, medium, extra, server, make):
+    new = f'"{details}":[{{"modality":"{medium}","tokenCount":500}}],'.encode()
+    dearer = cost(server, make, "gemini", model, b'"promptTokenCount"', new)
+    assert dearer - cost(server, make, "gemini", model) == pytest.approx(500 * extra)
+
+
+def test_openais_audio_has_its_own_rates(server, make):
+    usage = {"prompt_tokens": 100, "prompt_tokens_details": {"audio_tokens": 90}}
+    usage |= {"completion_tokens": 10, "completion_tokens_details": {"audio_tokens": 4}}
+    server.respond = lambda request: stream(chunk("stop", usage, content="Heard."), DONE)
+    usd = make("openai", "gpt-audio").run("Hi").usage["usd"]
+    assert usd == pytest.approx(10 * 2.5e-06 + 90 * 3.2e-05 + 6 * 1e-05 + 4 * 6.4e-05)
+    own = make("openai", "gpt-audio", input_cost_per_token=1, output_cost_per_token=2)
+    assert own.run("Hi").usage["usd"] == 120

@@ -30,6 +30,10 @@ class Counts:
     tier: str | None = None  # the service tier, such as "flex"
     written_for_12_hours: int = 0  # part of `written`
     modes: tuple[str, ...] = ()  # such as "fast", for which the row may have a multiplier
+    audio: int = 0  # part of `prompt`
+    cached_audio: int = 0  # part of both `audio` and `cached`
+    audio_made: int = 0  # part of `completion`
+    images_made: int = 0  # part of `completion`
 
 
 def is_priced(entry: Json) -> bool:
@@ -46,7 +50,8 @@ def with_own_rates(entry: Json, options: Json) -> Json:
         return entry
     # The table's other rates, as for a long prompt, would override these.
     starts = (*own, "tiered_pricing", "scheduled_pricing", "off_peak_pricing")
-    starts += ("output_cost_per_reasoning_token",) * ("output_cost_per_token" in own)
+    starts += ("output_cost_per_",) * ("output_cost_per_token" in own)
+    starts += ("input_cost_per_",) * ("input_cost_per_token" in own)
     return {key: value for key, value in entry.items() if not key.startswith(starts)} | own
 
 
@@ -77,9 +82,18 @@ def price(counts: Counts, entry: Json, now: datetime | None = None) -> float | N
     brief = counts.written - counts.written_for_an_hour - counts.written_for_12_hours
     multipliers = entry.get("provider_specific_entry") or {}
     factor: float = prod(multipliers.get(mode, 1) for mode in counts.modes) * entry.get("uplift", 1)
+    reuse = rate("cache_read_input_token_cost", reuse)
+    fresh = max(counts.prompt - counts.cached - counts.written, 0)
+    media = (  # each count, the name of its own rate, and the rate that it has as text
+        (min(counts.audio - counts.cached_audio, fresh), "input_cost_per_audio_token", read),
+        (counts.cached_audio, "cache_read_input_audio_token_cost", reuse),
+        (counts.audio_made, "output_cost_per_audio_token", write),
+        (counts.images_made, "output_cost_per_image_token", write),
+    )
     return factor * (
-        max(counts.prompt - counts.cached - counts.written, 0) * read
-        + counts.cached * rate("cache_read_input_token_cost", reuse)
+        fresh * read
+        + sum(count * (rate(name, usual) - usual) for count, name, usual in media if count > 0)
+        + counts.cached * reuse
         + brief * store
         + counts.written_for_an_hour * rate("cache_creation_input_token_cost_above_1hr", store)
         + counts.written_for_12_hours * rate("cache_creation_input_token_cost_above_12hr", store)

@@ -147,6 +147,10 @@ def read_counts(usage: Json) -> Counts:
         _count(usage.get("completion_tokens_details"), "reasoning_tokens"),
         written_for_12_hours=_count(inner.get("cache_write_tokens_details"), "ttl_12h_tokens"),
         modes=tuple(str(usage[key]) for key in ("speed", "inference_geo") if usage.get(key)),
+        audio=_count(inner, "audio_tokens"),
+        cached_audio=_count(inner.get("cached_tokens_details"), "audio_tokens"),
+        audio_made=_count(usage.get("completion_tokens_details"), "audio_tokens"),
+        images_made=_count(usage.get("completion_tokens_details"), "image_tokens"),
     )
 
 

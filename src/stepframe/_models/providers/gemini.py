@@ -68,7 +68,10 @@ class GeminiParser(StreamParser):
                 + counts.get("toolUsePromptTokenCount", 0),
                 "completion_tokens": counts.get("candidatesTokenCount", 0) + thoughts,
                 "cached_tokens": counts.get("cachedContentTokenCount"),
-                "completion_tokens_details": {"reasoning_tokens": thoughts},
+                "prompt_tokens_details": _by_medium(counts.get("promptTokensDetails"))
+                | {"cached_tokens_details": _by_medium(counts.get("cacheTokensDetails"))},
+                "completion_tokens_details": _by_medium(counts.get("candidatesTokensDetails"))
+                | {"reasoning_tokens": thoughts},
             }
             facts = {"id": event.get("responseId"), "model": event.get("modelVersion")}
             chunks.append({"usage": usage, "service_tier": _tier(counts), **facts})
@@ -147,6 +150,11 @@ class GeminiParser(StreamParser):
             joins = path == self._continuing and isinstance(holder, str)
             parent[key] = holder + argument[kinds[0]] if joins else argument[kinds[0]]
         self._continuing = path if argument.get("willContinue") else None
+
+
+def _by_medium(details: list[Json] | None) -> Json:
+    """Such as `audio_tokens`, which have a price of their own."""
+    return {f"{one.get('modality')}_tokens".lower(): one.get("tokenCount") for one in details or ()}
 
 
 def _tier(counts: Json) -> str | None:
