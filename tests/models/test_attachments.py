@@ -4,11 +4,12 @@ import json
 import runpy
 
 import pytest
-from fake_provider import Call, Reply
+from fake_provider import Call, Fail, Reply
 from PIL import Image
 from support.agents import ROOT
 
-from stepframe import Agent, File, run_batch, tool
+from stepframe import Agent, File, ModelError, run_batch, tool
+from stepframe.context import summarize_older
 
 PDF = File(b"%PDF-1.4\n\xff" + b"0 obj\n" * 50, name="Q3: año.pdf")
 WAV = File(b"RIFF\0\0\0\0WAVEfmt ", name="call.wav")
@@ -136,3 +137,35 @@ def test_the_pdf_example(server, monkeypatch, tmp_path, capsys):
     server.script("Nothing.")
     runpy.run_path(str(ROOT / "examples" / "pdf_questions.py"), run_name="__main__")
     assert server.requests[0].files == [PDF.data] and "Nothing." in capsys.readouterr().out
+
+
+def test_a_file_that_got_no_answer_does_not_block_later_messages(server, make):
+    server.script(Fail(400, "No."), "Fine.")
+    agent, other = make("gemini"), server.params("anthropic")
+    with pytest.raises(ModelError):
+        agent.run(WAV)
+    with pytest.raises(ValueError, match="cannot take call.wav"):
+        agent.run(model=other)
+    assert agent.run("Forget that.", model=other).text == "Fine."
+    assert b"call.wav was left out" in server.requests[-1].raw
+
+
+def test_a_file_that_became_a_note_does_not_block_the_summary(server, make):
+    server.script(Reply(calls=[Call("fetch", {})]))
+    server.respond = lambda request: "Fine."
+    fetch = tool(name="fetch")(lambda: WAV)
+    agent = make("anthropic", tools=[fetch], before_step=summarize_older(tokens=2000))
+    for _ in range(3):
+        assert agent.run("word " * 600).text == "Fine."
+    summaries = [request for request in server.requests if "Summarise" in request.system]
+    assert any(b"call.wav was left out" in request.raw for request in summaries)
+
+
+def test_a_fallback_that_cannot_take_the_file_is_passed_over(server, make):
+    server.script(Fail(503, "Down."), "Heard.", Fail(503, "Down."))
+    deaf, hearing = server.params("anthropic"), server.params("openai", "openai/gpt-audio")
+    assert make("gemini", retries=0, fallback_models=[deaf, hearing]).run(WAV).text == "Heard."
+    agent = make("gemini", retries=0, fallback_models=[deaf])
+    with pytest.raises(ModelError, match="Down"):
+        agent.run(WAV)
+    assert len(agent.messages) == 1

@@ -11,6 +11,7 @@ from stepframe._history.rows import Row
 from stepframe._loop import effects
 from stepframe._loop.effects import Steps
 from stepframe._loop.turn import PACER, WATCHER, Route, Turn
+from stepframe._models.attachments import UnsupportedFile
 from stepframe._models.errors import transient
 from stepframe._models.model import Model, Profile
 from stepframe._models.options import PORTABLE
@@ -64,7 +65,12 @@ def ask(turn: Turn, draft: Draft, aside: bool = False) -> Steps[Answer]:
     pacer, first_error = PACER.get(), None
     void = None  # why the reasoning that has been shown no longer counts
     for target in targets:
-        prepared, failures = prepare(draft, target.options, target.profile), 0
+        try:
+            prepared, failures = prepare(draft, target.options, target.profile), 0
+        except UnsupportedFile:
+            if first_error is None:
+                raise
+            continue  # a later fallback may take the file
         while True:
             turn.ledger.check()
             while pacer and (delay := pacer.delay()) > 0:

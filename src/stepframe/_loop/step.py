@@ -55,7 +55,7 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
     options = settings.options | turn_settings.options
     side_request = partial(_side_request, turn, options)
     step = Step(turn.step, messages, specs, options, history.notes, side_request)
-    choice = turn_settings.tool_choice
+    choice, earlier = turn_settings.tool_choice, messages[:-1]
     if turn.hooks["before_step"]:
         yield from _before_step(turn, step, rows)
         if step._verdict == "stop":
@@ -70,6 +70,7 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
         choice = "auto"
 
     draft = Draft(step.messages, [spec.definition() for spec in specs], options, choice)
+    draft.earlier = earlier
     draft.output, draft.is_repair = turn_settings.output, is_repair
     draft.caching, draft.shared_prefix = settings.prompt_caching, PACER.get() is not None
     if settings.citations:
@@ -151,7 +152,7 @@ def _text_of(step: Step) -> str:
 def _side_request(turn: Turn, options: Json, messages: list[Json]) -> SideRequest:
     def steps() -> Steps[str]:
         own = {name: value for name, value in options.items() if name not in _ANSWER_OPTIONS}
-        reply = (yield from ask(turn, Draft(messages, [], own), aside=True)).reply
+        reply = (yield from ask(turn, Draft(messages, [], own, earlier=messages), aside=True)).reply
         if reply.finish != "stop":
             problem = f"The reply to step.ask() is incomplete: it ended with {reply.finish!r}."
             raise OutputError(problem, text=reply.text, reason=str(reply.finish))

@@ -1,12 +1,13 @@
 """Files in a request: whether this model can take each one, and the form in which it goes.
 
-A file in a message that has no answer yet must arrive, so one that cannot is an error. Any other
+A file in the message that is being asked must arrive, so one that cannot is an error. Any other
 file that cannot arrive becomes a note, so that the conversation can go on.
 """
 
 from __future__ import annotations
 
 import mimetypes
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -88,7 +89,9 @@ class Attachment:
         return len(self.url) * 0.75e-6
 
 
-def attach(messages: list[Any], rules: Provider, profile: Profile, cites: bool) -> list[Any]:
+def attach(
+    messages: list[Any], earlier: Sequence[Any], rules: Provider, profile: Profile, cites: bool
+) -> list[Any]:
     """The messages with each file as this model takes it. The newest have first claim on room."""
     limits, fitted = rules.limits(profile), list(messages)
     used = {"megabytes": 0.0, "files": 0.0, "images": 0.0}
@@ -103,7 +106,8 @@ def attach(messages: list[Any], rules: Provider, profile: Profile, cites: bool) 
         for part in message["content"]:
             if file := Attachment.of(part):
                 problem = _refusal(file, rules, profile) or _take_room(file, used, limits)
-                if problem and message.get("role") == "user" and not is_answered:
+                is_asked = message.get("role") == "user" and not is_answered
+                if problem and is_asked and all(message is not old for old in earlier):
                     raise UnsupportedFile(
                         f"{profile.name} cannot take {file.name} ({file.media_type}), because "
                         f"{problem}. Nothing was sent. Change the file, or use another model."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,7 @@ class Draft:
     failed_calls: Collection[str] = ()  # the ids of results that are not `ok`
     caching: bool = False
     shared_prefix: bool = False
+    earlier: Sequence[Json] = ()  # messages whose files may become notes, even with no answer yet
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Prepared:
 
 def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     rules, cite = rules_of(profile), draft.citations and draft.output is None
-    attached = attach(draft.messages, rules, profile, cite and rules.cites_files)
+    attached = attach(draft.messages, draft.earlier, rules, profile, cite and rules.cites_files)
     valid = ValidMessages(attached, profile, cite, draft.failed_calls)
     messages = in_turns(valid.messages, profile)
     request: Json = {**options, "messages": messages}
