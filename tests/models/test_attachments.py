@@ -94,9 +94,10 @@ def test_a_file_past_the_providers_size_is_refused(make):
         make("anthropic").run(File(b"%PDF-" + bytes(25_000_000), name="big.pdf"))
 
 
-def test_an_image_for_a_model_that_cannot_see_is_an_error(make):
+@pytest.mark.parametrize("model", ["openai/gpt-audio", "deepseek/unlisted"])
+def test_an_image_for_a_model_that_cannot_see_is_an_error(model, make):
     with pytest.raises(ValueError, match="cannot see images"):
-        make("openai", "openai/gpt-audio").run(Image.new("RGB", (2, 2)))
+        make(model.partition("/")[0], model).run(Image.new("RGB", (2, 2)))
 
 
 @pytest.mark.parametrize("route", ["anthropic", "bedrock"])

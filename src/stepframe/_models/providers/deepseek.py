@@ -23,7 +23,10 @@ class DeepSeek(OpenAI):
         return provider == "deepseek" or named
 
     def abilities(self, name: str, provider: str, entry: Json) -> Json:
-        return super().abilities(name, provider, entry) | {"takes_schema": False}
+        abilities = super().abilities(name, provider, entry) | {"takes_schema": False}
+        if provider == "deepseek":  # LiteLLM drops the images of any model without this flag
+            abilities["sees_images"] = bool(entry.get("supports_vision"))
+        return abilities
 
     def can_force_tool(self, request: Json) -> bool:
         return (request.get("thinking") or {}).get("type") == "disabled"
