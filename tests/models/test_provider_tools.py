@@ -429,3 +429,18 @@ def test_a_key_in_a_definition_is_in_no_recording_or_error(server, tmp_path):
     with pytest.raises(ModelError, match="Bad token") as raised:
         agent.run("Again.")
     assert key not in (tmp_path / "r.jsonl").read_text() + str(raised.value)
+
+
+def test_a_passage_is_not_sent_once_its_document_has_gone(make, server):
+    place = {"type": "page_location", "document_index": 0, "document_title": "pay.pdf"}
+    citation = place | {"cited_text": "hunter2", "start_page_number": 1, "end_page_number": 2}
+    server.script(claude({"type": "text", "text": "It says so.", "citations": [citation]}))
+    server.script("Yes.", "Yes.")
+    agent, pdf = make("anthropic", tools=BOTH, citations=True), File(b"%PDF-1", name="pay.pdf")
+    agent.run(["Read it.", pdf])
+    agent.run("Sure?")
+    agent.messages.at[0, "content"] = "Read it."
+    agent.run("Sure?")
+    sent = [(request.files, b"hunter2" in request.raw) for request in server.requests[1:]]
+    assert sent == [([pdf.data], True), ([], False)]
+    assert ("assistant", "It says so.") in server.requests[2].texts

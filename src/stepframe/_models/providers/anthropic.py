@@ -171,6 +171,7 @@ class MessagesApi(Api):
             for turn, reply in outgoing.paired(turns):
                 turn["content"] = _with_marker_of(turn["content"], reply["blocks"])
             _drop_unpaired_server_blocks(body["messages"], turns)
+            anthropic_tools.drop_stale_citations(body["messages"], turns)
         anthropic_tools.reuse_container(body, outgoing)
         super().edit(body, outgoing)
         return True

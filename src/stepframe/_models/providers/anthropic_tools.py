@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -72,6 +73,34 @@ def source_of(citation: Json) -> Json:
     if first := citation.get("start_page_number"):  # the end is the page after the last
         source["pages"] = [first, max(citation.get("end_page_number", 0) - 1, first)]
     return source
+
+
+def drop_stale_citations(messages: list[Json], turns: list[Json]) -> None:
+    """A citation quotes its document and gives its place, so it goes when the document has gone."""
+    if not (citing := [turn for turn in turns if any("citations" in b for b in turn["content"])]):
+        return
+    titles = [document.get("title") for document in _documents(messages)]
+
+    def holds(citation: Json) -> bool:
+        index, title = citation.get("document_index"), citation.get("document_title")
+        return index is None or (index < len(titles) and title in titles)
+
+    for turn in citing:
+        turn["content"] = [
+            block
+            if all(map(holds, block.get("citations") or ()))
+            else {key: value for key, value in block.items() if key != "citations"}
+            for block in turn["content"]
+        ]
+
+
+def _documents(content: Any) -> Iterator[Json]:
+    """Those in messages, in tools' results and in fetched pages."""
+    for block in content if isinstance(content, list) else [content]:
+        if isinstance(block, dict):
+            yield from (
+                [block] if block.get("type") == "document" else _documents(block.get("content"))
+            )
 
 
 def reuse_container(body: Json, outgoing: Outgoing) -> None:

@@ -212,19 +212,32 @@ class ConverseApi(Api):
     def edit(self, body: Json, outgoing: Outgoing) -> bool:
         turns = [message for message in body["messages"] if message["role"] == "assistant"]
         changed = bool(outgoing.extra_tools)
+        given = (block for message in body["messages"] for block in message["content"])
+        inner = (part for b in given for part in b.get("toolResult", {}).get("content", [b]))
+        names = [part["document"]["name"] for part in inner if "document" in part]
         for message in body["messages"]:  # a document is refused with no text beside it
             keys = {key for block in message["content"] for key in block}
             if "document" in keys and "text" not in keys:
                 message["content"].append({"text": "(see the document)"})
         for turn, reply in outgoing.paired(turns):
             # Unsigned reasoning is refused by the models that give it, such as DeepSeek's.
-            blocks = [block for block in reply["blocks"] if not _is_unsigned(block)]
+            blocks = [_cited(block, names) for block in reply["blocks"] if not _is_unsigned(block)]
             blocks += [block for block in turn["content"] if "cachePoint" in block][-1:]
             if blocks != turn["content"]:
                 turn["content"], changed = blocks, True
         if outgoing.extra_tools:
             body.setdefault("toolConfig", {}).setdefault("tools", []).extend(outgoing.extra_tools)
         return changed
+
+
+def _cited(block: Json, names: list[str]) -> Json:
+    """A citation quotes its document, so it goes when the document has gone."""
+    cited = block.get("citationsContent", {})
+    for citation in cited.get("citations", ()):
+        is_document = any(kind.startswith("document") for kind in citation.get("location") or ())
+        if is_document and not (names and citation.get("title") in (None, *names)):
+            return {"text": cited["content"][0]["text"]}
+    return block
 
 
 def _is_unsigned(block: Json) -> bool:
