@@ -6,6 +6,7 @@ import json
 
 import pytest
 from fake_provider import Call, Fail, Raw, Reply
+from fake_provider.protocols.bedrock import CONTENT_TYPE, frame
 from PIL import Image
 from support.agents import of_type
 
@@ -443,4 +444,22 @@ def test_a_passage_is_not_sent_once_its_document_has_gone(make, server):
     agent.run("Sure?")
     sent = [(request.files, b"hunter2" in request.raw) for request in server.requests[1:]]
     assert sent == [([pdf.data], True), ([], False)]
+    assert ("assistant", "It says so.") in server.requests[2].texts
+
+
+def test_bedrock_gets_no_passage_of_a_document_that_has_gone(make, server):
+    citation = {"title": "pay pdf (1)", "sourceContent": [{"text": "hunter2"}]}
+    citation["location"] = {"documentPage": {"documentIndex": 0, "start": 1, "end": 2}}
+    pieces = [{"citation": citation}, {"text": "It says so."}]
+    events = [frame("contentBlockDelta", {"contentBlockIndex": 0, "delta": p}) for p in pieces]
+    events.append(frame("contentBlockStop", {"contentBlockIndex": 0}))
+    events.append(frame("messageStop", {"stopReason": "end_turn"}))
+    events.append(frame("metadata", {"usage": {"inputTokens": 9, "outputTokens": 9}}))
+    server.script(Raw(b"".join(events), content_type=CONTENT_TYPE), "Yes.", "Yes.")
+    agent = make("bedrock", citations=True)
+    agent.run(["Read it.", File(b"%PDF-1", name="pay.pdf")])
+    agent.run("Sure?")
+    agent.messages.at[0, "content"] = "Read it."
+    agent.run("Sure?")
+    assert [b"hunter2" in request.raw for request in server.requests[1:]] == [True, False]
     assert ("assistant", "It says so.") in server.requests[2].texts
