@@ -169,3 +169,10 @@ def test_openais_audio_has_its_own_rates(server, make):
     assert usd == pytest.approx(10 * 2.5e-06 + 90 * 3.2e-05 + 6 * 1e-05 + 4 * 6.4e-05)
     own = make("openai", "gpt-audio", input_cost_per_token=1, output_cost_per_token=2)
     assert own.run("Hi").usage["usd"] == 120
+
+
+def test_a_search_on_chat_completions_has_its_fee(server, make):
+    server.respond = lambda request: "Found."
+    prices = {"input": 0, "output": 0, "search": 0.01}
+    agent = make("openai", "gpt-5-search-api", web_search_options={}, prices=prices)
+    assert agent.run("Look.").usage["usd"] == 0.01

@@ -258,7 +258,9 @@ class Reply:
         charged = read_counts(given["billed"]) if given.get("billed") else counts
         if usd is None and (usd := price(charged, entry)) is not None:
             containers = int(bool(self._container) and self._is_new_container(request))
-            fee, is_known = tool_fees(given.get("searches", 0), containers, fees)
+            # A search model on Chat Completions searches every time, and gives no count.
+            always = not self._blocks.api and request.get("web_search_options") is not None
+            fee, is_known = tool_fees(given.get("searches", int(always)), containers, fees)
             usd, estimated = usd + fee, estimated or not is_known or "has_unknown_fee" in given
         return Usage(
             prompt_tokens=counts.prompt,
