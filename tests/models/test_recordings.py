@@ -103,10 +103,21 @@ def test_recording(file, direct, lenient, via):
         for ours, theirs in zip(agent.pending, calls, strict=True):
             assert ours.tool_call_id == theirs["id"] or theirs["id"] in {None, *seen_ids}
             seen_ids.add(theirs["id"])
-        cited = expect.get("citations", ())
-        assert [(c["start"], c["end"], c["text"]) for c in of_type(deltas, "citation")] == [
-            (c["start"], c["end"], c["text"]) for c in cited
-        ]
+        # Perplexity's are bare URLs, which are not read.
+        cited = [c for c in expect.get("citations", ()) if isinstance(c, dict)]
+        found = of_type(deltas, "citation")
+        if passages := [c["cited_text"] for c in cited if "cited_text" in c]:  # Claude's
+            assert [source["response"] for c in found for source in c["sources"]] == passages
+        else:
+            assert [(c["start"], c["end"], c["text"]) for c in found] == [
+                (c["start"], c["end"], c["text"])
+                for c in cited
+                # A recording may cite a call that it does not hold.
+                if any(
+                    source["type"] != "tool" or source["id"].rpartition(":")[0] in seen_ids
+                    for source in c["sources"]
+                )
+            ]
         owed += expect.get("signatures", ())
         if case["model"].startswith("deepseek/"):
             owed.append(expect["reasoning"])
