@@ -27,7 +27,11 @@ def test_similar_rows_overshoot_by_less_than_one_and_every_answer_is_kept(via, c
 
 @pytest.mark.parametrize("cap, rows_before_full", [(1000, 41), (130, 60)])
 def test_full_concurrency_comes_soon_after_the_first_row(via, cap, rows_before_full):
-    clerk = Clerk(pause=lambda text: asyncio.sleep(0.03))
+    async def pause(text):  # in turns of the event loop, so that a busy machine changes nothing
+        for _ in range(100):
+            await asyncio.sleep(0)
+
+    clerk = Clerk(pause=pause)
     results = batch(via, clerk.agent, names(100), concurrency=40, max_usd=cap)
     assert (results.status == "ok").all()
     assert clerk.widths[:2] == [1, 1] and max(clerk.widths[:rows_before_full]) >= 33

@@ -93,7 +93,8 @@ def claude_loop(call_id="a", before_call=(), before_result=()):
 
 
 def claude_strict(schema, count=1):
-    return {"tools": [{"name": "f", "strict": True, "input_schema": schema}] * count}
+    tools = [{"name": f"f{n}", "strict": True, "input_schema": schema} for n in range(count)]
+    return {"tools": tools}
 
 
 def png(side, media_type="image/png"):

@@ -8,9 +8,19 @@ import pytest
 from fake_provider import Call, Fail, Raw, Reply
 from fake_provider.protocols.bedrock import CONTENT_TYPE, frame
 from PIL import Image
+from pydantic import TypeAdapter
 from support.agents import of_type
 
-from stepframe import Agent, File, LimitExceeded, ModelError, SchemaError, StreamInterrupted, tool
+from stepframe import (
+    Agent,
+    File,
+    LimitExceeded,
+    ModelError,
+    ProviderToolDelta,
+    SchemaError,
+    StreamInterrupted,
+    tool,
+)
 from stepframe.display import show
 from stepframe.experiments import Recording
 from stepframe.provider_tools import CodeExecution, ProviderTool, WebSearch
@@ -226,7 +236,9 @@ def test_json_mode_is_described_where_a_search_refuses_it(make, server, route, m
 def test_the_work_and_its_image_are_shown_saved_and_sent_back(make, server, via, route, tmp_path):
     server.script(plotted(route, server), "Yes.")
     agent = make(route, tools=BOTH)
-    _, ended = of_type(via.chat(agent, "Plot."), "provider_tool")
+    began, ended = of_type(via.chat(agent, "Plot."), "provider_tool")
+    for delta in (began, ended):
+        assert TypeAdapter(ProviderToolDelta).validate_python(dict(delta), strict=True) == delta
     assert (ended["name"], ended["response"]) == ("code_execution", "hunter2")
     assert "plot()" in ended["arguments"] and ended.value[0].size == (3, 2)
     agent.save(tmp_path / "chat.jsonl")

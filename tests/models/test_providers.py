@@ -120,9 +120,13 @@ def test_images_from_the_user_and_from_tools(route, model, server, make, via):
 
     server.mistral_refuses_user_after_tool = True
     server.script(Reply(calls=[Call("photo", {}), Call("photo", {})]), "Red.")
-    via.run(make(route, model, tools=[photo]), ["Like this?", Image.new("RGB", (8, 8))])
-    counts = [len(request.images) for request in server.requests]
-    assert counts == [1, 3] or (route in ("cohere", "deepseek") and counts == [0, 0])
+    agent, message = make(route, model, tools=[photo]), ["Like this?", Image.new("RGB", (8, 8))]
+    if is_blind := route == "cohere" or model == "deepseek/deepseek-chat":
+        with pytest.raises(ValueError, match="cannot see images"):
+            via.run(agent, message)
+        message = "Take two photos."
+    via.run(agent, message)
+    assert [len(request.images) for request in server.requests] == ([0, 0] if is_blind else [1, 3])
 
 
 @every_model

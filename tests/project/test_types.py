@@ -92,7 +92,7 @@ def test_real_deltas_have_their_declared_types(make, server, via):
     assert deltas[-1]["pending"]
     agent.approve(agent.pending[0])
     deltas += via.chat(agent) + via.chat(agent, "Who?", json_mode=Person) + via.chat(agent)
-    assert {delta["type"] for delta in deltas} == DELTAS.keys()
+    assert {delta["type"] for delta in deltas} == DELTAS.keys() - {"provider_tool"}
     for delta in deltas:
         check(DELTAS[delta["type"]], delta)
         assert json.loads(json.dumps(delta))["type"] == delta["type"]

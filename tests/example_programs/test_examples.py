@@ -20,7 +20,7 @@ from support.calendar_demo import check_calendar_run
 
 from stepframe import Agent, ModelError
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 LIST_TODAY = Reply("Let me look.", [Call("list_events", {"day": "today"}, id="call_list")])
 
 

@@ -1,4 +1,4 @@
-"""The calendar example on the real local model: `STEPFRAME_LIVE=1 pytest tests/test_live.py`."""
+"""The calendar example on the real local model. It runs only with `STEPFRAME_LIVE=1`."""
 
 import os
 import subprocess
