@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from support.batches import DOLLAR_A_TOKEN, Clerk, failing, names
 from support.experiments import dice_agent, evaluated, first_digit, is_upper
 
-from stepframe import Agent, ModelError, ToolCall, run_batch, tool
+from stepframe import Agent, HistoryError, ModelError, ToolCall, run_batch, tool
 from stepframe.experiments import Recording, evaluate
 from stepframe.testing import ScriptedModel
 
@@ -223,3 +224,36 @@ def test_the_plot_has_each_score_and_interval_at_its_cost(is_priced):
         cost = row.usd * 1000 if is_priced else row.seconds
         assert point.get_xydata().tolist() == [[cost, row.score]]
         assert bar.get_segments()[0][:, 1] == pytest.approx([row.low, row.high])
+
+
+def labelled(clerk, path, labels, **arguments):
+    """Every input has the same message, and is scored with its own label."""
+    return quietly(
+        {"one": clerk.agent},
+        pd.DataFrame({"text": "a", "label": labels}),
+        prompt=lambda row: row["text"],
+        score=lambda row, result, agent: row["label"],
+        checkpoint=path / "labels.db",
+        **arguments,
+    ).rows.score.tolist()
+
+
+def test_inputs_with_one_message_get_their_own_scores_back(tmp_path):
+    resumed = partial(labelled, clerk := Clerk(), tmp_path)
+    for labels in ([1, 2, 3], [3, 1, 2], [2], [4, 1, 2, 3]):
+        assert resumed(labels) == labels
+    assert len(clerk.asked) == 4
+
+
+def test_a_corrected_label_does_not_keep_its_old_score_unasked(tmp_path):
+    resumed = partial(labelled, clerk := Clerk(), tmp_path)
+    resumed([1, 2])
+    with pytest.raises(HistoryError, match="inputs that have since changed"):
+        resumed([5, 1])
+    assert resumed([5, 1], on_change="keep") == [2, 1] and len(clerk.asked) == 2
+    assert resumed([5, 1], on_change="redo") == resumed([5, 1]) == [5, 1]
+    assert len(clerk.asked) == 3
+
+
+def test_a_score_may_be_a_decimal(tmp_path):
+    assert labelled(Clerk(), tmp_path, [Decimal("0.5")]) == [0.5]

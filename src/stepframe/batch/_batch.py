@@ -16,6 +16,8 @@ is called with `None` if there are no inputs.
 - `keep(result, agent)` may be async. It runs where the row ran, once the row is `ok`. Its JSON
   value goes in `batch.kept`, by row, and in the checkpoint; any other row has `None`. An exception
   in it stops the batch, and `results()` raises it. What its own agents spend counts in the budget.
+- `item` is a digest of what `keep` knows besides the message. A stored answer goes to the row with
+  the same one, and for any other row it is a change.
 - `repeat` numbers the rows that are meant to get different replies to the same request.
 
 `batch.work` has the tokens, cost, time and calls of each row that ran.

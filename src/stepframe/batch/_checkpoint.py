@@ -28,7 +28,7 @@ from stepframe.sessions import Sessions
 
 PREFIX, ROW_PREFIX = "run_batch/", "run_batch_row/"
 SESSION_ROWS = 5000  # a session is read whole, so this bounds the memory that resuming takes
-_COLUMNS = ("output", "error", "kept", "work", "request", "conversation")
+_COLUMNS = ("output", "error", "kept", "item", "work", "request", "conversation")
 
 
 @dataclass(slots=True)
@@ -75,6 +75,7 @@ class Checkpoint:
                     continue
                 answer = Outcome("ok", None, row.content, extra.get("output"), *cost)
                 answer.kept, answer.work = extra.get("kept"), extra.get("work")
+                answer.item = extra.get("item")
                 found[key].append(Stored(answer, tries=tuple(failures.pop(key, ()))))
                 if extra.get("request"):
                     request = RequestDigest.from_state(extra["request"])

@@ -26,6 +26,7 @@ class Resume:
         self, rows: Iterator[BatchRow], concurrency: int
     ) -> AsyncIterator[tuple[BatchRow, Stored]]:
         """Equal rows get a stored one each."""
+        others: list[BatchRow] = []  # they get only what no row with the same item has taken
         while chunk := list(islice(rows, concurrency)):
             new = {row.key: row for row in chunk if row.key in self._found}
             if unknown := [row for row in new.values() if not self._compare_cheaply(row)]:
@@ -37,9 +38,17 @@ class Resume:
             for key in new:
                 self._ranked[key] = _ranked(self._found.pop(key))
             for row in chunk:
-                if stored := self._take(row):
-                    yield row, stored
+                ranked = self._ranked.get(row.key, [])
+                own = (at for at in reversed(range(len(ranked))) if _fits(ranked[at], row))
+                if (at := next(own, None)) is not None:
+                    if stored := self._take(row, at):
+                        yield row, stored
+                elif ranked:
+                    others.append(row)
             await asyncio.sleep(0)
+        for row in others:
+            if stored := self._take(row, -1):
+                yield row, stored
 
     def _compare_cheaply(self, row: BatchRow) -> bool:
         """False if that takes a dry run."""
@@ -71,23 +80,32 @@ class Resume:
             self._shared[id(row.plan.make_agent)] = now
         return now
 
-    def _take(self, row: BatchRow) -> Stored | None:
+    def _take(self, row: BatchRow, at: int) -> Stored | None:
         if not (ranked := self._ranked.get(row.key)):
             return None
-        stored = ranked.pop()
+        stored = ranked.pop(at)
         if not ranked:
             del self._ranked[row.key]
-        if not stored.change or self._on_change == "keep":
+        if (not stored.change and _fits(stored, row)) or self._on_change == "keep":
             return stored
         if self._on_change is None:
+            source = (
+                f"an agent that has since changed: {stored.change}"
+                if stored.change
+                else "inputs that have since changed, though their messages have not"
+            )
             raise HistoryError(
-                f"The checkpoint has rows from an agent that has since changed: {stored.change}. "
+                f"The checkpoint has rows from {source}. "
                 'Pass on_change="redo" to run those rows again, tools included, or '
                 'on_change="keep" to keep what they have done. Nothing has been sent.'
             )
         if stored.conversation:
             self.outdated.append(stored.conversation)
         return None
+
+
+def _fits(stored: Stored, row: BatchRow) -> bool:
+    return not stored.answer or stored.answer.item in (None, row.plan.item)
 
 
 def _described(then: RequestDigest | None, now: RequestDigest | Exception) -> str | None:

@@ -46,6 +46,7 @@ class RowPlan(NamedTuple):
     salt: str = ""
     keep: Callable[[Result[Any], Agent], Any] | None = None
     repeat: int = 0
+    item: str | None = None
 
 
 class BatchRow(NamedTuple):
@@ -75,6 +76,7 @@ class Outcome:
     usd: float | None = 0.0
     spent: float = 0.0  # the part whose price is known
     kept: Any = None  # what the plan's `keep` gave
+    item: str | None = None  # the plan's
     work: Json | None = None  # what the agent used, with replayed replies as they were recorded
     fatal: BaseException | None = None  # it would fail every other row too
     request: RequestDigest | None = None
@@ -209,7 +211,7 @@ class RowRunner:
             except Exception as error:
                 outcome = replace(failed(error), fatal=error)
             outcome.usd, outcome.spent = judges.usage["usd"], judges.spent
-        outcome.work = work
+        outcome.work, outcome.item = work, row.plan.item
         return outcome
 
 

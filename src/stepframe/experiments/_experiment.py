@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -19,6 +20,7 @@ from stepframe._types.json import dumps
 from stepframe._types.results import Result
 from stepframe.batch._arguments import BatchArguments
 from stepframe.batch._batch import Batch
+from stepframe.batch._first_request import digest
 from stepframe.batch._row import RowPlan
 from stepframe.experiments._evaluation import Evaluation, summarize
 
@@ -55,12 +57,13 @@ class Experiment:
             for name, make_agent in variants.items()
         ]
         keep = _ascored if inspect.iscoroutinefunction(score) else _scored
-        self.batch = Batch(
-            inputs,
-            arguments,
-            lambda item, copy: plans[copy]._replace(keep=partial(keep, score, item)),
-            len(plans),
-        )
+
+        def plan_of(item: Any, copy: int) -> RowPlan:
+            # A score depends on all of an input, such as its label, and not only on its message.
+            known = None if arguments.get("checkpoint") is None else digest(item)
+            return plans[copy]._replace(keep=partial(keep, score, item), item=known)
+
+        self.batch = Batch(inputs, arguments, plan_of, len(plans))
 
     def evaluation(self, results: pd.DataFrame) -> Evaluation:
         rows = self._rows(results)
@@ -113,6 +116,6 @@ async def _awaited(value: Any, result: Result[Any]) -> Any:
 
 
 def _kept(value: Any, result: Result[Any]) -> dict[str, Any]:
-    if not isinstance(value, Real | np.bool_) or not math.isfinite(value):
+    if not isinstance(value, Real | Decimal | np.bool_) or not math.isfinite(value):
         raise TypeError(f"score must return a bool or a finite number, not {value!r:.80}.")
     return {"score": float(value), "text": result.text}
