@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import threading
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -108,6 +108,60 @@ def test_an_index_with_a_meaning_is_a_column():
 def test_a_day_is_the_day_in_the_tables_own_zone():
     times = pd.DataFrame({"t": pd.to_datetime(["2024-01-01 00:30"]).tz_localize("Europe/Oslo")})
     assert rows(ask("SELECT t::DATE FROM times", times=times)) == [[date(2024, 1, 1)]]
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "zone",
+    [
+        "+05:30",
+        "-03:30",
+        "+02:00",
+        "GMT+0",
+        "dateutil/Asia/Tokyo",
+        timezone(timedelta(hours=9), "K"),
+    ],
+)
+def test_any_kind_of_zone_keeps_its_day_and_its_clock(kind, zone):
+    times = pd.DataFrame({"t": pd.to_datetime(["2024-01-01 00:10"]).tz_localize(zone)})
+    query = "SELECT t::DATE, minute(t), t, [t] FROM t"
+    [[day, minute, moment, listed]] = rows(ask(query, t=kind(times)))
+    assert listed == [moment]
+    assert (day, minute, moment.isoformat()) == (date(2024, 1, 1), 10, times.t[0].isoformat())
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [date(2024, 1, 1), datetime(2024, 1, 1, 5)],
+        [datetime(2024, 1, 1, tzinfo=timezone.utc), datetime(2024, 1, 1)],
+        [1j, 2 + 1j],
+        [Decimal("1" * 40), Decimal(2)],
+    ],
+)
+def test_values_with_no_type_in_duckdb_are_read_as_text(cells):
+    assert ask("FROM t", t=pd.DataFrame({"v": cells})).v.tolist() == list(map(str, cells))
+
+
+def test_polars_objects_and_wide_integers_are_read_by_value():
+    objects, wide = pl.Series([Path("a")], dtype=pl.Object), pl.Series([2**100], dtype=pl.Int128)
+    assert rows(ask("FROM t", t=pl.DataFrame({"o": objects, "w": wide}))) == [["a", 2**100]]
+
+
+@pytest.mark.parametrize("other", [1, Decimal(1)])
+def test_ordered_categories_sort_in_their_order_beside_any_column(other):
+    sizes = pd.Categorical(["it's big", "small"], ["small", "it's big"], ordered=True)
+    table = pd.DataFrame({'"size"': sizes, "other": other})
+    assert rows(ask("FROM t ORDER BY 1", t=table)) == [["small", 1], ["it's big", 1]]
+
+
+@pytest.mark.parametrize("value", [str(2**127 - 1), "TIME '24:00:00'"])
+def test_a_value_past_arrows_range_does_not_spoil_a_saved_history(value, tmp_path):
+    query = f"SELECT v, [v], {{'k': v}}, MAP {{'k': v}}, array_value(v) FROM (SELECT {value} v)"
+    (agent := asking(query)).run("Go")
+    agent.save(tmp_path / "saved.jsonl")
+    (later := asking()).load(tmp_path / "saved.jsonl")
+    assert pa.table(later.messages.response[1]).equals(pa.table(agent.messages.response[1]))
 
 
 def test_an_error_names_what_is_near():

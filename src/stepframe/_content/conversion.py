@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import glob
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -76,7 +78,23 @@ def _pandas_column(column: Any) -> Any:
     return pd.Series(pd.arrays.ArrowExtensionArray(column))
 
 
+def exportable_polars(frame: Any) -> Any:
+    """Arrow would get the addresses of objects, and has no integers of 128 bits."""
+    import polars as pl
+
+    changed = []
+    for column in frame.get_columns():
+        if column.dtype == pl.Object:
+            texts = [None if cell is None else str(cell) for cell in column]
+            changed.append(pl.Series(column.name, texts, pl.String))
+        elif str(column.dtype) in ("Int128", "UInt128"):
+            changed.append(column.cast(pl.Decimal(38, 0)))
+    return frame.with_columns(changed) if changed else frame
+
+
 def to_arrow(table: Any) -> Any:
+    if frames.library_of(table) == "polars":
+        table = exportable_polars(frames.as_narwhals(table).to_native())
     if not frames.is_pandas_like(table):
         return frames.as_narwhals(table).to_arrow()
     import pyarrow as pa
@@ -93,14 +111,38 @@ def _arrow_column(column: Any) -> Any:
         column = column.sparse.to_dense()
     if column.dtype == "float16":  # which few readers of Arrow know
         column = column.astype("float32")
-    values = getattr(column.dtype, "categories", column)
-    if not isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):  # Arrow gives bare numbers
+    if _suits_arrow(getattr(column.dtype, "categories", column)):
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(column, from_pandas=True)
         with suppress(pa.ArrowException, TypeError):  # integers past 64 bits
             return pa.array(column, pa.decimal128(38), from_pandas=True)
     texts = column.astype(object).map(str, na_action="ignore")
     return pa.array(texts, pa.large_string(), from_pandas=True)
+
+
+def _suits_arrow(values: Any) -> bool:
+    """False where Arrow would change the values and raise nothing."""
+    import pandas as pd
+
+    if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype) or values.dtype.kind == "c":
+        return False  # it gives bare numbers or bytes
+    if values.dtype != "object" or not isinstance(next(iter(cells := values.dropna()), None), date):
+        return True
+    # It reads all as it does the first, and so would drop a time of day or assume a zone.
+    return len({(type(cell) is date, getattr(cell, "tzinfo", None) is None) for cell in cells}) == 1
+
+
+def retyped(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """An Arrow type with `change` made to it or, in a list, a map or a struct, to its members."""
+    import pyarrow as pa
+
+    fields = [kind.field(at) for at in range(kind.num_fields)]
+    fields = [field.with_type(retyped(field.type, change)) for field in fields]
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type)
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], getattr(kind, "list_size", -1))
+    return pa.struct(fields) if pa.types.is_struct(kind) else change(kind)
 
 
 def _to_polars(table: Any) -> Any:

@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 from stepframe._content import frames
+from stepframe._content.conversion import retyped
 
 _arrays: Any = pd.arrays
 _NULLABLE = (_arrays.BooleanArray, _arrays.IntegerArray, _arrays.FloatingArray)
@@ -149,9 +150,23 @@ def _nullable(cells: list[Any], dtype: str) -> Any:
 
 
 def _from_arrow(data: bytes) -> Any:
-    table = _needed("pyarrow", "a column of an Arrow type").ipc.open_stream(data).read_all()
-    table.validate(full=True)  # damaged offsets would be read out of bounds
+    pa = _needed("pyarrow", "a column of an Arrow type")
+    table = pa.ipc.open_stream(data).read_all()
+    table.validate()
+    for chunk in (chunk for column in table.columns for chunk in column.chunks):
+        try:
+            chunk.validate(full=True)  # damaged offsets would be read out of bounds
+        except pa.ArrowInvalid:  # DuckDB gives values past Arrow's ranges, such as the time 24:00
+            chunk.view(retyped(chunk.type, _without_range)).validate(full=True)
     return table
+
+
+def _without_range(kind: Any) -> Any:
+    """Plain bytes in place of a decimal or a time."""
+    import pyarrow as pa
+
+    has_range = pa.types.is_decimal(kind) or pa.types.is_temporal(kind)
+    return pa.binary(kind.byte_width) if has_range else kind
 
 
 def _zone(zone: Any, moment: Any) -> str | timedelta:
