@@ -104,3 +104,9 @@ def test_a_large_scatter_is_a_sample_with_a_scale_and_readable_ticks():
 )
 def test_what_cannot_be_drawn_truly_is_an_error(kind, columns, said):
     assert said in draw({"shop": "a", "usd": range(30), "none": None}, kind, **columns)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_a_column_is_not_taken_for_its_twin_in_another_case(kind):
+    axes = draw(kind({"x": ["p"], "a": [1], "A": [2]}), "bar", x="x", y="A")
+    assert [bar.get_height() for bar in axes.patches] == [2]

@@ -368,3 +368,13 @@ def test_gold_queries_give_what_duckdb_gives(kind):
             if ours != theirs:
                 different.append((question["id"], ours[:3], theirs[:3], question["sql"]))
     assert different == [] and len(questions) > 100
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table, Path])
+def test_a_column_is_never_taken_for_its_twin_in_another_case(kind, tmp_path):
+    columns = {"a": [1], "A": [2], "A_1": [3]}
+    pq.write_table(pa.table(columns), path := tmp_path / "t.parquet")
+    table = path if kind is Path else kind(columns)
+    for query in ("SELECT A FROM t", 'SELECT a FROM t WHERE t."A" = 2'):
+        assert "Write A_2 for A. The columns of t are: a, A_2, A_1" in ask(query, t=table)
+    assert rows(ask("SELECT a, A_2, A_1, 'A' FROM t -- A", t=table)) == [[1, 2, 3, "A"]]

@@ -119,11 +119,12 @@ def _copied_cells(cells: Any) -> Any:
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
-    """As DuckDB makes them: a name that is taken, in any case, gets `_1`, `_2` and so on."""
-    taken: dict[str, str] = {}
+    """A name that is taken, in any case, gets `_1`, `_2` and so on, but never another's name."""
+    names = list(names)
+    given, taken = {name.lower() for name in names}, dict[str, str]()
     for name in names:
         new, number = name, 0
-        while new.lower() in taken:
+        while new.lower() in taken or (number and new.lower() in given):
             new = f"{name}_{(number := number + 1)}"
         taken[new.lower()] = new
     return list(taken.values())
@@ -227,3 +228,13 @@ def flat(table: Any) -> Any:
     unique = unique_names([*names, *levels])
     frame = frame.set_axis(unique[: len(names)], axis=1)
     return frame.rename_axis(index=unique[len(names) :]).reset_index()
+
+
+def renamed(table: Any) -> dict[str, str]:
+    """The unique name of each column whose own differs from an earlier one's only in case."""
+    names = [name for name, _ in columns_of(table)]
+    if is_pandas_like(table):
+        names += [label(name) for name in as_frame(table).index.names if name is not None]
+    unique = unique_names(names)
+    kept = set(unique)
+    return {old: new for old, new in zip(names[::-1], unique[::-1], strict=True) if old not in kept}

@@ -88,6 +88,8 @@ def _columns(table: Any, wanted: dict[str, str]) -> dict[str, Any]:
     table = parquet.loaded(table) if isinstance(table, Path) else table
     frame = frames.flat(table) if frames.is_pandas_like(table) else frames.as_narwhals(table)
     known = {str(name).lower(): name for name in frame.columns} | {n: n for n in frame.columns}
+    if frames.is_pandas_like(table):
+        known |= frames.renamed(table)
     found = {}
     for role, name in wanted.items():
         match = next((known[n] for n in (name, name.strip('"').lower()) if n in known), None)

@@ -93,6 +93,14 @@ class Query:
                 "Give exactly one SELECT. Its result is kept under a handle, which a later query "
                 "can use. A PIVOT must list its values with IN."
             )
+        for name, table in self._used.items():
+            renamed = frames.renamed(table)
+            if renamed and renamed.keys() & _names_in(self._text):  # DuckDB would read its twin
+                uses = (f"{quoted(new)} for {quoted(old)}" for old, new in renamed.items())
+                raise ValueError(
+                    f"SQL ignores case, and {name} has columns whose names differ only in case. "
+                    f"Write {shorten(', '.join(uses), 1000)}. {_columns_of(name, table)}"
+                )
 
     def _confine(self, tables: Mapping[str, Any]) -> None:
         run = self._connection.execute
@@ -142,7 +150,13 @@ class Query:
         return f"The tables are: {', '.join(names) or 'none yet'}."
 
 
+def _names_in(query: str) -> set[str]:
+    """Its words and quoted names as they are spelled, without its strings and comments."""
+    tokens = re.findall(r"""'[^']*'|--[^\n]*|/\*.*?(?:\*/|$)|"((?:[^"]|"")*)"|(\w+)""", query, re.S)
+    return {word or name.replace('""', '"') for name, word in tokens}
+
+
 def _columns_of(name: str, table: Any) -> str:
-    columns = frames.columns_of(frames.flat(table))
-    listed = ", ".join(quoted(column) for column, _ in columns[:LISTED_COLUMNS])
+    columns = frames.unique_names(column for column, _ in frames.columns_of(frames.flat(table)))
+    listed = ", ".join(map(quoted, columns[:LISTED_COLUMNS]))
     return f"The columns of {name} are: {listed}{', ...' * (len(columns) > LISTED_COLUMNS)}"

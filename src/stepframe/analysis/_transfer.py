@@ -26,12 +26,15 @@ _CASTS = {
 
 def add_table(connection: Any, name: str, table: Any) -> None:
     if isinstance(table, Path):
-        scan(connection, table).create_view(name)
+        relation = scan(connection, table)
+        if frames.renamed(table):
+            relation = _cast(relation, {}, parquet.empty(table).column_names)
+        relation.create_view(name)
     elif frames.library_of(table) == "polars" and frames.columns_of(table):
         import polars as pl
 
         frame = frames.as_narwhals(table).to_native()  # an older Arrow would need its text copied
-        frame = exportable_polars(frame)
+        frame = exportable_polars(frame).rename(frames.renamed(frame))
         connection.register(name, frame.to_arrow(compat_level=pl.CompatLevel.newest()))
     elif frames.columns_of(frame := frames.flat(table)):
         is_usual = frames.is_pandas_like(frame) and all(
@@ -45,7 +48,7 @@ def add_table(connection: Any, name: str, table: Any) -> None:
 
 def _add_arrow(connection: Any, name: str, table: Any) -> None:
     """DuckDB would refuse a table with a very wide decimal, and sort ordered categories as text."""
-    casts = {}
+    casts, table = {}, table.rename_columns(frames.unique_names(table.column_names))
     for at, field in enumerate(table.schema):
         if pa.types.is_decimal256(kind := field.type):
             narrow = pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else "string"
@@ -97,8 +100,8 @@ def exportable(relation: Any) -> Any:
     return _cast(relation, casts) if casts else relation
 
 
-def _cast(relation: Any, casts: dict[int, str]) -> Any:
-    names = (name.replace('"', '""') for name in frames.unique_names(relation.columns))
+def _cast(relation: Any, casts: dict[int, str], given: list[str] | None = None) -> Any:
+    names = (name.replace('"', '""') for name in frames.unique_names(given or relation.columns))
     columns = (
         f'#{at + 1}{f"::{casts[at]}" if at in casts else ""} AS "{name}"'
         for at, name in enumerate(names)
