@@ -110,3 +110,8 @@ def test_what_cannot_be_drawn_truly_is_an_error(kind, columns, said):
 def test_a_column_is_not_taken_for_its_twin_in_another_case(kind):
     axes = draw(kind({"x": ["p"], "a": [1], "A": [2]}), "bar", x="x", y="A")
     assert [bar.get_height() for bar in axes.patches] == [2]
+
+
+def test_an_unnamed_index_of_integers_can_be_drawn():
+    axes = draw(pd.DataFrame({"usd": [5, 7]}, index=[2023, 2024]), "bar", x="index", y="usd")
+    assert texts(axes.get_xticklabels()) == ["2023", "2024"]

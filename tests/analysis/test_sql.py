@@ -378,3 +378,12 @@ def test_a_column_is_never_taken_for_its_twin_in_another_case(kind, tmp_path):
     for query in ("SELECT A FROM t", 'SELECT a FROM t WHERE t."A" = 2'):
         assert "Write A_2 for A. The columns of t are: a, A_2, A_1" in ask(query, t=table)
     assert rows(ask("SELECT a, A_2, A_1, 'A' FROM t -- A", t=table)) == [[1, 2, 3, "A"]]
+
+
+def test_an_unnamed_index_of_integers_is_the_column_that_the_preview_shows(via):
+    years = pd.DataFrame({"usd": [5, 7]}, index=[2023, 2024])
+    desk = Desk(via, years, sql)
+    assert desk.text.endswith(shown := "\nindex,usd\n2023,5\n2024,7")
+    assert desk.call("sql", query=f"SELECT * FROM {desk.handle}").endswith(shown)
+    counts = pd.Series([4, 9, 9]).value_counts()
+    assert rows(ask("SELECT index, count FROM t", t=counts)) == [[9, 2], [4, 1]]

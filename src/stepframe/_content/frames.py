@@ -212,6 +212,13 @@ def is_numbered(index: Any) -> bool:
     return bool(index.names == [None] and (index.empty or index.equals(pd.RangeIndex(len(index)))))
 
 
+def with_named_index(table: Any) -> Any:
+    """With an index that a preview shows as `index` so named, which makes `flat` keep it."""
+    if library_of(table) != "pandas" or table.index.names != [None] or is_numbered(table.index):
+        return table
+    return table.rename_axis("index")
+
+
 def flat(table: Any) -> Any:
     """A pandas table as other libraries need it: unique names, and its index as columns.
 

@@ -85,7 +85,7 @@ def read_data(table: Any, kind: str, x: str, y: str | None, color: str | None) -
 
 
 def _columns(table: Any, wanted: dict[str, str]) -> dict[str, Any]:
-    table = parquet.loaded(table) if isinstance(table, Path) else table
+    table = parquet.loaded(table) if isinstance(table, Path) else frames.with_named_index(table)
     frame = frames.flat(table) if frames.is_pandas_like(table) else frames.as_narwhals(table)
     known = {str(name).lower(): name for name in frame.columns} | {n: n for n in frame.columns}
     if frames.is_pandas_like(table):

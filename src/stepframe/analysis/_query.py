@@ -17,7 +17,7 @@ import pandas as pd
 
 from stepframe._content import frames
 from stepframe._content.profiles import quoted
-from stepframe._content.tables import LISTED_COLUMNS
+from stepframe._content.tables import LISTED_COLUMNS, PREVIEW_ROWS, WHOLE_ROWS
 from stepframe._types.json import shorten
 from stepframe.analysis._transfer import add_table, exportable, result_frame, time_zone
 
@@ -39,7 +39,11 @@ class Query:
     def __init__(self, text: str, tables: Mapping[str, Any], limits: Limits) -> None:
         self._text, self._tables, self._limits = text, tables, limits
         words = set(re.findall(r"\w+", text.lower()))
-        self._used = {name: table for name, table in tables.items() if name.lower() in words}
+        self._used = {
+            name: _as_seen(name, table, words)
+            for name, table in tables.items()
+            if name.lower() in words
+        }
         self._connection: Any = None
         self._stopping, self._ended = threading.Event(), threading.Event()
 
@@ -148,6 +152,19 @@ class Query:
 
         names = sorted(self._tables, key=nearness, reverse=True)[:_LISTED_TABLES]
         return f"The tables are: {', '.join(names) or 'none yet'}."
+
+
+def _as_seen(name: str, table: Any, words: set[str]) -> Any:
+    """An unnamed index is a column if the model has seen it or asks for it.
+
+    Otherwise the row numbers that a filter left would, unseen, spoil a `SELECT DISTINCT *`.
+    """
+    if (indexed := frames.with_named_index(table)) is table:
+        return table
+    shown = table.index if len(table) <= WHOLE_ROWS else table.index[:PREVIEW_ROWS]
+    is_seen = re.fullmatch(r"table_[0-9a-f]{8}", name) and not frames.is_numbered(shown)
+    column = frames.unique_names([*(column for column, _ in frames.columns_of(table)), "index"])[-1]
+    return indexed if is_seen or column in words else table
 
 
 def _names_in(query: str) -> set[str]:
