@@ -257,3 +257,15 @@ def test_a_corrected_label_does_not_keep_its_old_score_unasked(tmp_path):
 
 def test_a_score_may_be_a_decimal(tmp_path):
     assert labelled(Clerk(), tmp_path, [Decimal("0.5")]) == [0.5]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_stale_recording_warns_with_the_count_and_the_first_miss(via, tmp_path):
+    def variant(system, model=None):
+        return lambda: Agent(system, Recording(tmp_path / "r.jsonl", model))
+
+    evaluated(via, {"old": variant("Be brief.", Clerk())}, names(2), score=is_upper)
+    variants = {"old": variant("Be brief."), "new": variant("Be kind.")}
+    with pytest.warns(UserWarning, match=r"(?s)2 of 4 rows.*input 0 of variant new.*Be kind"):
+        found = evaluated(via, variants, names(2), score=is_upper)
+    assert found.summary[["score", "failed"]].to_numpy().tolist() == [[1, 0], [0, 2]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
@@ -23,6 +24,7 @@ from stepframe.batch._batch import Batch
 from stepframe.batch._first_request import digest
 from stepframe.batch._row import RowPlan
 from stepframe.experiments._evaluation import Evaluation, summarize
+from stepframe.experiments._recording import NO_REPLY
 
 Score = Callable[[Any, Result[Any], Agent], Any]
 _WORK = {
@@ -67,6 +69,16 @@ class Experiment:
 
     def evaluation(self, results: pd.DataFrame) -> Evaluation:
         rows = self._rows(results)
+        if len(missed := rows[rows["error"].str.contains(NO_REPLY, regex=False, na=False)]):
+            # Not an error, since a reply that failed when it was recorded is a miss too.
+            first = missed.iloc[0]
+            notice = UserWarning(
+                f"{len(missed):,} of {len(rows):,} rows found no reply in a Recording and count as "
+                "failed. If the recording is out of date, the scores are wrong. The first is input "
+                f"{first['item']} of variant {first['variant']}: {first['error']}"
+            )
+            vars(notice)["results"] = results  # in case warnings are errors
+            warnings.warn(notice, stacklevel=3)
         failed = rows["status"].isin(["error", "paused"])
         # A pair that lacks one variant would tilt the comparison, so it is left out for all.
         skipped = (rows["status"] == "skipped").to_numpy(bool).reshape(-1, len(self._names))

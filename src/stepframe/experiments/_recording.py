@@ -38,6 +38,8 @@ from stepframe.experiments._request import (
     secrets_of,
 )
 
+NO_REPLY = "has no reply to this request."  # how `evaluate` knows a miss by a row's error
+
 
 class Recording:
     """A model that replays the replies in a JSON Lines file, at no cost.
@@ -195,6 +197,5 @@ def _miss(file: RecordingFile, key: str, parts: list[str]) -> ModelError:
     else:
         problem = difference(parts, file.near(parts))
     return ModelError(
-        f"{file.path.name} has no reply to this request. To record one, give the Recording a "
-        f"model. {problem}"
+        f"{file.path.name} {NO_REPLY} To record one, give the Recording a model. {problem}"
     )
