@@ -4,7 +4,7 @@ import socket
 import pytest
 from fake_provider import FakeProvider
 from hypothesis import settings
-from support.agents import Async, Sync, params_for
+from support.agents import HAS_ANALYSIS, Async, Sync, params_for
 
 from stepframe import Agent
 
@@ -15,6 +15,8 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 os.environ.update(MPLBACKEND="Agg", NO_PROXY="127.0.0.1,localhost")
+
+collect_ignore = [] if HAS_ANALYSIS else ["analysis"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

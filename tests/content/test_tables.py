@@ -341,6 +341,7 @@ def test_joined_messages_whose_tables_begin_alike_keep_them_apart(via):
     assert sums(via, agent, model) == [1, 2]
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="these handles came from pandas 3's dtype names")
 def test_handles_are_those_of_the_first_release(via):
     odd = pd.DataFrame({"a,b": [b"\x00\xff"], "c": [1.5]})
     model = ScriptedModel(ToolCall("fetch", {}, "call_7"), "Done.")

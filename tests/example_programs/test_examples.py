@@ -16,6 +16,7 @@ from calendar_assistant import NOT_RECORDED, QUESTIONS, CalendarAssistant
 from calendar_tools import Calendar
 from fake_provider import Call, Fail, Reply
 from PIL import Image
+from support.agents import HAS_ANALYSIS
 from support.calendar_demo import check_calendar_run
 
 from stepframe import Agent, ModelError
@@ -219,6 +220,7 @@ def test_each_debater_hears_the_other_as_the_user(example, server):
 
 
 @pytest.mark.parametrize("flags", [[], ["--local"]])
+@pytest.mark.skipif(not HAS_ANALYSIS, reason="needs Python 3.11")
 def test_the_analyst_queries_draws_and_cites(flags, example, server, tmp_path, monkeypatch):
     query = "SELECT region, sum(revenue) AS revenue FROM sales WHERE year = 2024 GROUP BY 1"
 

@@ -9,7 +9,7 @@ import typing
 from pathlib import Path
 
 import pytest
-from support.agents import ROOT
+from support.agents import HAS_ANALYSIS, ROOT
 
 import stepframe
 from stepframe._settings import ModelParameters, SetupArguments, TurnArguments
@@ -25,7 +25,7 @@ MODULES = (
     "tracing",
     "display",
     "experiments",
-    "analysis",
+    *["analysis"] * HAS_ANALYSIS,
     "provider_tools",
 )
 LOGIC = {"_types", "schema", "_schemas", "_content", "_citations", "_history", "_tools", "_loop"}

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from fake_provider import Call, Reply
 from fake_provider.client_side import finish_program, start_program
+from support.agents import HAS_ANALYSIS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "llms.txt", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,6 +56,8 @@ def test_every_block_runs(page, server, monkeypatch, tmp_path):
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, "manual", module)
     for block in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if "stepframe.analysis" in block and not HAS_ANALYSIS:
+            pytest.skip("stepframe.analysis needs Python 3.11")
         exec(compile(block, page.name, "exec"), vars(module))
     results = [text for request in server.requests for _, text in request.results]
     assert [text for text in results if text.startswith("Error")] == []

@@ -1,11 +1,13 @@
 """Driving an agent on any route, sync or async."""
 
 import asyncio
+import sys
 from functools import partial
 from pathlib import Path
 
 from stepframe import OpenAICompatible
 
+HAS_ANALYSIS = sys.version_info >= (3, 11)  # as DuckDB 2 needs
 ROOT = Path(__file__).parents[2]
 ROUTES = ("openai", "responses", "anthropic", "gemini", "cohere", "mistral", "deepseek", "direct")
 

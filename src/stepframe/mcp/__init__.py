@@ -5,8 +5,7 @@ try:
     from stepframe.mcp._server import MCPServer
 except ImportError as error:
     raise ImportError(
-        "stepframe.mcp needs version 2.4 or later of the MCP SDK. "
-        'In the checkout, run: pip install ".[mcp]"'
+        'stepframe.mcp needs the MCP SDK. In the checkout, run: pip install ".[mcp]"'
     ) from error
 
 __all__ = ["MCPServer", "MCPServerError"]

@@ -13,7 +13,6 @@ from typing import Any
 
 import anyio
 import mcp
-from mcp.shared.exceptions import SessionNotFoundError
 
 from stepframe._content.values import json_text
 from stepframe._types.json import Json
@@ -23,7 +22,7 @@ from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._results import output_of
 from stepframe.mcp._session import Session
 from stepframe.mcp._tool import Report
-from stepframe.mcp._transport import UNKNOWN_SESSION
+from stepframe.mcp._transport import SESSION_ENDED, UNKNOWN_SESSION
 
 RESET = (
     "[The server's session had ended, so a new one was started. The server's state was reset: "
@@ -124,15 +123,14 @@ class Connection:
         session = self._session
         try:
             return await session.call(name, arguments, report)
-        except SessionNotFoundError:  # the one reply by which the standard says it has not run
-            await self._renew(session)
         except mcp.MCPError as error:
-            if error.message != UNKNOWN_SESSION:
+            if error.code != SESSION_ENDED and error.message != UNKNOWN_SESSION:
                 raise
             await self._renew(session)
-            raise ConnectionError(
-                "The server refused the call, and it was not sent again."
-            ) from None
+            if error.code != SESSION_ENDED:  # only a 404 says that the call has not run
+                raise ConnectionError(
+                    "The server refused the call, and it was not sent again."
+                ) from None
         return await self._session.call(name, arguments, report)
 
     def _explain(self, error: Exception) -> str:

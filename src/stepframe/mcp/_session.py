@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import math
 from contextlib import AsyncExitStack
+from typing import Any
 
 import anyio
 import mcp
@@ -18,6 +20,16 @@ from stepframe.mcp._elicitation import FORMS_ONLY, Elicitation
 from stepframe.mcp._endpoint import Endpoint, cause
 from stepframe.mcp._tool import Report
 from stepframe.mcp._transport import edited
+
+# Version 2.3 of the SDK, the last for Python 3.10, lacks these.
+_NEWER_OPTIONS: dict[str, Any] = {
+    name: value
+    for name, value in {
+        "elicitation_capabilities": FORMS_ONLY,
+        "validate_tool_results": False,
+    }.items()
+    if name in inspect.signature(mcp.Client).parameters
+}
 
 
 class Session:
@@ -38,9 +50,8 @@ class Session:
                     edited(await self._endpoint.transport(stack), self._catalog.sift),
                     message_handler=self._on_message,
                     elicitation_callback=self._elicitation,
-                    elicitation_capabilities=FORMS_ONLY,
-                    validate_tool_results=False,
                     cache=None,
+                    **_NEWER_OPTIONS,
                 )
                 await self._catalog.refresh(await stack.enter_async_context(client))
                 self._catalog.instructions = client.instructions

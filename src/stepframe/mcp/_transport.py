@@ -11,6 +11,7 @@ from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST
 
 # The reference server, and many modelled on it, send this with a 400 in place of the 404.
 UNKNOWN_SESSION = "No valid session ID"
+SESSION_ENDED = -1_000_404  # our code for that 404, which not every version of the SDK tells apart
 
 
 class SteadyClient(httpx2.AsyncClient):
@@ -23,6 +24,9 @@ class SteadyClient(httpx2.AsyncClient):
         self.status = ""
         try:
             response = await super().send(request, **options)
+            if response.status_code == 404 and "mcp-session-id" in request.headers:
+                await response.aclose()
+                return _error_reply(request, 404, SESSION_ENDED, "Session not found")
             if response.status_code == 400 and "mcp-session-id" in request.headers:
                 if UNKNOWN_SESSION.encode() in await response.aread():
                     # Its own reply has no id, so the SDK would discard the message.
