@@ -475,3 +475,31 @@ def test_bedrock_gets_no_passage_of_a_document_that_has_gone(make, server):
     agent.run("Sure?")
     assert [b"hunter2" in request.raw for request in server.requests[1:]] == [True, False]
     assert ("assistant", "It says so.") in server.requests[2].texts
+
+
+@pytest.mark.parametrize("by", ["hook", "edit", "drop"])
+@pytest.mark.parametrize("place", ["preamble", "passage", "step with a call"])
+def test_a_changed_reply_leaves_no_words_in_its_blocks(place, by, make, server, weather, tmp_path):
+    def hide(step):
+        step.text = '{"a": 2}'
+
+    note = {"cited_text": "It is hunter2.", "document_index": 0}
+    blocks = [{"type": "text", "text": "It is hunter2.", "citations": [note]}]
+    if place == "preamble":
+        server.script(Reply('{"a": 1}', commentary="It is hunter2.", search=True))
+    elif place == "passage":
+        server.script(claude(*blocks))
+    else:
+        call = {"type": "tool_use", "id": "toolu_1", "name": "forecast", "input": {"city": "Oslo"}}
+        server.script(claude(*blocks, call), "Done.")
+    hooks = {"after_step": hide, "db": tmp_path / "db", "session": "a"} if by == "hook" else {}
+    agent = make("anthropic", tools=[weather.forecast], **hooks)
+    agent.run("What is it?", json_mode={"type": "object"} if place == "preamble" else False)
+    if by != "hook":
+        assert "hunter2" in str(agent.messages.provider_data[1])
+    if by == "edit":
+        agent.messages.loc[1, "content"] = "Hidden."
+    elif by == "drop":
+        agent.messages = agent.messages.drop(1)
+    agent.save(tmp_path / "chat.jsonl")
+    assert not [file.name for file in tmp_path.iterdir() if b"hunter2" in file.read_bytes()]

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 from stepframe._history.calls import Claim, ClosedCall, OpenCall
 from stepframe._history.provider_calls import outdated
 from stepframe._history.rows import MAY_HAVE_RUN, OPEN, Row, keep_handles_apart
+from stepframe._history.stale_text import without_stale_text
 from stepframe._types.errors import HistoryError
 from stepframe._types.json import Json
 from stepframe._types.results import Status
@@ -155,6 +156,16 @@ class History:
             self._show()
             return new
 
+    def rewrite(self, row: Row, **cells: Any) -> Row:
+        """As `update`, for a reply's text. The rows of its step keep nothing of the old one."""
+        with self.lock:
+            new = self.update(row, **cells)
+            for at, bare in without_stale_text(self._rows):
+                new = bare if self._rows[at] is new else new
+                self.put(at, bare)
+            self._show()
+            return new
+
     def swap(self, old: Row, new: Row) -> None:
         """Put `new` in the place of `old`, unless the user has dropped that row."""
         with self.lock:
@@ -247,8 +258,9 @@ class History:
             if row.role != "system":
                 break
             rows[at] = row if row.turn is not None else replace(row, turn=0)
-        for at, row in outdated(rows):
-            rows[at] = row
+        for cleaned in (outdated, without_stale_text):
+            for at, row in cleaned(rows):
+                rows[at] = row
         for call_id, call in self._open.items():
             if call.announced and call_id not in still_open:
                 self.unreported[call_id] = ClosedCall(announced=True)

@@ -140,7 +140,7 @@ def _rewrite(turn: Turn, row: Row, text: str) -> Row:
         history.insert(plan, before=row)
         return plan
     kept = [c for c in row.citations or () if text[c["start"] : c["end"]] == c["text"]]
-    return history.update(row, content=text, citations=kept or None)
+    return history.rewrite(row, content=text, citations=kept or None)
 
 
 def _text_of(step: Step) -> str:

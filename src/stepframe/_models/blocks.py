@@ -18,17 +18,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stepframe._history.openai_messages import text_of
+from stepframe._history.stale_text import digest
 from stepframe._models.call_fragments import RawCall
-from stepframe._types.json import Json, copied, encode
+from stepframe._types.json import Json, copied
 
 if TYPE_CHECKING:
     from stepframe._models.providers.base import Api
-
-
-def digest(text: str) -> str:
-    import hashlib
-
-    return hashlib.sha256(encode(text if text.strip() else "")).hexdigest()[:16]
 
 
 def _arguments_digest(arguments: str) -> str:
