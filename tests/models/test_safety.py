@@ -129,6 +129,11 @@ def test_a_paused_turns_key_is_not_saved(server, make, via, tmp_path):
         (f"Sent to https://example.com/back#access_token={KEY}", "#access_token=[hidden]"),
         (f"Refused Bearer 12|{KEY} twice", "Bearer [hidden] twice"),
         (f"Refused Bearer AAAAAAAAAA%2B{KEY} twice", "Bearer [hidden] twice"),
+        (f"401 for url: https://example.com/w?{KEY} again", "example.com/w?[hidden] again"),
+        (f"Cannot get /w?q=Oslo&{KEY}==", "/w?q=[hidden]&[hidden]"),
+        (f"Cannot reach postgres://ada:{KEY}/x@db/shop", "postgres://[hidden]@db/shop"),
+        (f"Cannot reach redis://:a@b/{KEY}@db/0", "redis://[hidden]@db/0"),
+        ("No http://db:8000/users/@ada, or colou?r", "http://db:8000/users/@ada, or colou?r"),
         ("Is x=1? The bearer of bad news & co.", "Is x=1? The bearer of bad news & co."),
     ],
 )

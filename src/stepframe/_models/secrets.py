@@ -14,6 +14,12 @@ SECRET_NAME = re.compile(r"key|token$|secret|auth|password|credential|cookie", r
 _OBVIOUS = (r"\bsk-[\w-]{16,}", r'(?<=://)[^/\s"]+(?=@)')  # an API key, and a URL's login
 # Each value is found by itself, since an earlier one may hold a space or a quote.
 _QUERY_VALUE = re.compile(r"""([?&#][^\s?&#='"<>]{1,100}=)[^\s&#'"<>]+""")
+_QUERY = re.compile(r"""(/[^\s/?'"<>]*\?)([^\s'"<>]+)""")
+_BARE_VALUE = re.compile(r"(?<![^&#])[^&#=]+=*(?![^&#])")  # it has no name, and may end in padding
+# A password may hold a slash. Digits alone before the slash are a port.
+_LOGIN = re.compile(
+    r'(?<=://)[^/\s":@?\[]*:(?!\d{1,5}[/?])(?:(?!://)[^\s"@])*(?:@(?:(?!://)[^\s"?@])*)*(?=@)'
+)
 _BEARER = re.compile(
     r"""(\bBearer\s+(?=[^\s'"]{8})|Authorization\W{1,5}(?:Basic|Token)\s+)[^\s'",;)]+""", re.I
 )
@@ -41,6 +47,8 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 
 def redact_credentials(text: str) -> str:
     """For the words of someone else's exception, which may quote a URL or a header with any key."""
+    text = _LOGIN.sub(HIDDEN, text)
+    text = _QUERY.sub(lambda url: url[1] + _BARE_VALUE.sub(HIDDEN, url[2]), text)
     text = _QUERY_VALUE.sub(rf"\1{HIDDEN}", text)
     return redact(_BEARER.sub(rf"\1{HIDDEN}", text))
 
