@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from stepframe._loop.hooks import HOOKS, AfterCall, BeforeCall, StepHook, checked_hooks
 from stepframe._loop.state import State
@@ -13,7 +13,7 @@ from stepframe._loop.tool_calls import find_tool
 from stepframe._loop.turn import Route, Settings, TurnSettings
 from stepframe._models.litellm.model import LiteLLMModel
 from stepframe._models.model import Model, implements
-from stepframe._models.options import PORTABLE, checked_options
+from stepframe._models.options import PORTABLE, Options, checked_options
 from stepframe._models.pricing import CODE_FEE, SEARCH_FEE
 from stepframe._schemas.output import Output
 from stepframe._tools.named_tables import NamedTables
@@ -162,6 +162,9 @@ def checked_settings(name: str, model: Any, arguments: SetupArguments) -> Settin
 
 
 def checked_turn_settings(output: Output | None, arguments: TurnArguments) -> TurnSettings:
+    for name in ("options", "model"):  # in place, since the callers' frames hold this dict too
+        if isinstance(value := arguments.get(name), dict):
+            cast(Json, arguments)[name] = value = Options(value)
     for name in arguments.keys() - TurnArguments.__annotations__.keys():
         raise TypeError(
             f"A turn has no argument {name!r}. LiteLLM's parameters go in options={{...}}."
@@ -171,7 +174,7 @@ def checked_turn_settings(output: Output | None, arguments: TurnArguments) -> Tu
     stop = [stop] if isinstance(stop, str) else stop
     if stop and not (isinstance(stop, Sequence) and all(isinstance(word, str) for word in stop)):
         raise TypeError("stop_words must be a list of strings.")
-    options = checked_options(given.get("options"), {"stop": list(stop)} if stop else None)
+    options: Json = checked_options(given.get("options"), {"stop": list(stop)} if stop else None)
     if route := _checked_route(given["model"]) if "model" in given else None:
         # A key or an address given with this model must reach no other.
         route.options = {k: v for k, v in options.items() if k not in PORTABLE} | route.options

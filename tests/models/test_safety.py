@@ -16,6 +16,7 @@ from support.agents import ROUTES, joined, of_type, params_for
 from stepframe import Agent, ModelError, OpenAICompatible, OutputError, StepframeError, Tool
 from stepframe._models import reply
 from stepframe._models import sse as events
+from stepframe._types.errors import UnknownPrice
 
 KEY = "Zq81-private-0123456789"  # not shaped like any provider's key
 WRAPPED = ("openai", "lm_studio/local")
@@ -215,6 +216,27 @@ def test_no_variable_in_a_traceback_holds_a_key(route, model, server, via, monke
     shown = repr([frame.f_locals for frame in frames])
     assert KEY not in shown and KEY[::-1] not in shown
     assert raised.value.__context__ is None
+
+
+@pytest.mark.parametrize("given_to", ["agent", "turn", "turn's model"])
+@pytest.mark.parametrize("fault", ["request", "hook", "side request", "price"])
+def test_no_variable_prints_a_key_that_was_passed(fault, given_to, server, via):
+    server.script(Fail(400, "No"))
+    setup = {
+        "hook": {"before_step": lambda step: 1 / 0},
+        "side request": {"before_step": lambda step: step.ask(step.messages)},
+        "price": {"max_usd": 1},
+    }.get(fault, {})
+    params, turn = server.params("openai", "openai/unpriced") | {"api_key": KEY}, {}
+    if given_to == "turn":
+        turn = {"options": {"api_key": params.pop("api_key")}}
+    elif given_to == "turn's model":
+        turn, params = {"model": params}, server.params("openai")
+    with pytest.raises((ModelError, UnknownPrice, ZeroDivisionError)) as raised:
+        via.run(Agent(**params, **setup), "Hi", **turn)
+    frames = [frame for frame, _ in traceback.walk_tb(raised.tb)]
+    ours = [frame for frame in frames if frame.f_globals["__name__"].startswith("stepframe")]
+    assert ours and not [frame for frame in ours if KEY in repr(frame.f_locals)]
 
 
 @pytest.mark.parametrize("route", ["openai", "anthropic", "gemini"])

@@ -43,7 +43,7 @@ class Effect:
 @dataclass(slots=True)
 class OpenStream(Effect):
     model: Model
-    request: Json
+    request: Json = field(repr=False)
 
 
 class ReadChunk(Effect):

@@ -14,7 +14,7 @@ from stepframe._loop.turn import PACER, WATCHER, Route, Turn
 from stepframe._models.attachments import UnsupportedFile
 from stepframe._models.errors import transient
 from stepframe._models.model import Model, Profile
-from stepframe._models.options import PORTABLE
+from stepframe._models.options import PORTABLE, Options
 from stepframe._models.prepare import Draft, Prepared, estimate_tokens, prepare
 from stepframe._models.pricing import fees_in, is_priced
 from stepframe._models.provider_calls import ProviderCalls
@@ -124,7 +124,7 @@ def _backoff(failures: int, hint: float | None) -> float:
 def _attempt(
     turn: Turn, target: Target, prepared: Prepared, reply: Reply, aside: bool
 ) -> Steps[Answer]:
-    name, request, began = target.profile.name, prepared.request, time.perf_counter()
+    name, request, began = target.profile.name, Options(prepared.request), time.perf_counter()
     span = turn.span and turn.span.child("request", profile=target.profile, request=request)
 
     def account(error: BaseException | None) -> Answer:
@@ -154,7 +154,7 @@ def _attempt(
 
     try:
         try:
-            yield effects.OpenStream(target.route.model, request)
+            yield effects.OpenStream(target.route.model, prepared.request)
             read = effects.ReadChunk()
             while (chunk := (yield read)) is not None:
                 try:
@@ -191,7 +191,7 @@ def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
     agents, *fallbacks = turn.settings.routes
     turns = turn.turn_settings.route
     for route in (agents, turns, *fallbacks) if turns else (agents, *fallbacks):
-        own = route.options if targets else options
+        own = Options(route.options) if targets else options
         profile = yield from _profile(route.model, own)
         inherited, prices = options, route.prices
         if targets:
@@ -207,5 +207,5 @@ def _targets(turn: Turn, options: Json) -> Steps[list[Target]]:
                 f"max_usd cannot be enforced, since the price of {profile.name} is unknown. "
                 'Give it as prices={"input": ..., "output": ...}, in USD per million tokens.'
             )
-        targets.append(Target(route, profile, inherited | route.options, prices))
+        targets.append(Target(route, profile, Options(inherited | route.options), prices))
     return targets[1:] if turns else targets

@@ -13,7 +13,7 @@ from stepframe._loop.hooks import SideRequest, Step, run_hook
 from stepframe._loop.record import record
 from stepframe._loop.request import ask
 from stepframe._loop.turn import PACER, Turn
-from stepframe._models.options import checked_options
+from stepframe._models.options import Options, checked_options
 from stepframe._models.prepare import Draft, add_to_system
 from stepframe._schemas.validation import check_schema
 from stepframe._tools.read_result import with_reader
@@ -52,7 +52,7 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
     if settings.tables.text:
         add_to_system(messages, settings.tables.text)
     specs = with_reader(specs, rows, bool(history.named_tables))
-    options = settings.options | turn_settings.options
+    options = Options(settings.options | turn_settings.options)
     side_request = partial(_side_request, turn, options)
     step = Step(turn.step, messages, specs, options, history.notes, side_request)
     choice, earlier = turn_settings.tool_choice, messages[:-1]
@@ -94,7 +94,8 @@ def take_step(turn: Turn, is_repair: bool) -> Steps[tuple[Step, str | None, Row]
 
 
 def _before_step(turn: Turn, step: Step, rows: list[Row]) -> Steps[None]:
-    step.tools, step.options = [spec.copy() for spec in step.tools], copy_json(step.options)
+    step.tools = [spec.copy() for spec in step.tools]
+    step.options = copy_json(dict(step.options))
     # A repair, or `step.again`, adds further user messages to a turn.
     added = sum((row.role, row.turn, row.status) == ("user", turn.number, "ok") for row in rows)
     said = [message for message in step.messages if message["role"] == "user"]
@@ -151,7 +152,7 @@ def _text_of(step: Step) -> str:
 
 def _side_request(turn: Turn, options: Json, messages: list[Json]) -> SideRequest:
     def steps() -> Steps[str]:
-        own = {name: value for name, value in options.items() if name not in _ANSWER_OPTIONS}
+        own = Options((name, options[name]) for name in options if name not in _ANSWER_OPTIONS)
         reply = (yield from ask(turn, Draft(messages, [], own, earlier=messages), aside=True)).reply
         if reply.finish != "stop":
             problem = f"The reply to step.ask() is incomplete: it ended with {reply.finish!r}."

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from stepframe._models.secrets import SECRET_NAME
-from stepframe._types.json import Json
+from stepframe._models.secrets import SECRET_NAME, redact_json, secrets_in
 
 # They say how to answer, and hold no secret: a fallback inherits them, and a saved turn keeps them.
 PORTABLE = {
@@ -57,8 +56,15 @@ _LITELLM_LOOKALIKES = {
 }
 
 
-def checked_options(*layers: Any) -> Json:
-    merged: Json = {}
+class Options(dict[str, Any]):
+    """They print without their keys, since a traceback may show any variable."""
+
+    def __repr__(self) -> str:
+        return repr(redact_json(self, secrets_in(self)))
+
+
+def checked_options(*layers: Any) -> Options:
+    merged = Options()
     for layer in layers:
         if not isinstance(layer, Mapping | None):
             raise TypeError(f"options must be a dict, not {type(layer).__name__}.")

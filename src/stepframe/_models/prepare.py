@@ -10,6 +10,7 @@ from stepframe._history.openai_messages import text_of
 from stepframe._models.attachments import attach
 from stepframe._models.messages import ValidMessages, in_turns, is_paused
 from stepframe._models.model import Profile
+from stepframe._models.options import Options
 from stepframe._models.provider_tools import provider_tools, split_tools
 from stepframe._models.providers.registry import rules_of
 from stepframe._models.replay import replay
@@ -54,7 +55,7 @@ def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     attached = attach(draft.messages, draft.earlier, rules, profile, cite and rules.cites_files)
     valid = ValidMessages(attached, profile, cite, draft.failed_calls)
     messages = in_turns(valid.messages, profile)
-    request: Json = {**options, "messages": messages}
+    request = Options(options, messages=messages)
     (ours, theirs), choice = split_tools(draft.tools), draft.tool_choice
     tools, names = adapt_tools(ours, rules)
     if theirs and choice != "none":
@@ -74,7 +75,9 @@ def prepare(draft: Draft, options: Json, profile: Profile) -> Prepared:
     last = draft.messages[-1] if draft.messages else {}
     may_be_empty = last.get("role") == "tool" or is_paused(last, profile)
     reasons = finish_reasons(options, profile)
-    return Prepared(request, valid.sources, prefix, cite, markers, names, reasons, may_be_empty)
+    return Prepared(
+        dict(request), valid.sources, prefix, cite, markers, names, reasons, may_be_empty
+    )
 
 
 def finish_reasons(options: Json, profile: Profile) -> Mapping[str, str]:
