@@ -10,7 +10,7 @@ from fake_provider.raw import stream
 from pydantic import BaseModel
 from support.agents import joined, of_type
 
-from stepframe import LimitExceeded, ModelError
+from stepframe import LimitExceeded, ModelError, OutputError
 
 CLAUDES = ("anthropic", "vertex-claude", "bedrock")
 SEARCHERS = ("anthropic", "responses", "gemini", "azure-responses", "vertex", "vertex-claude")
@@ -241,3 +241,13 @@ def test_litellms_bridge_is_left_as_it_was(server, make, via):
     from litellm.completion_extras import responses_api_bridge
 
     assert "transform_request" not in vars(responses_api_bridge.transformation_handler)
+
+
+@pytest.mark.parametrize("route", ["gemini", "vertex"])
+@pytest.mark.parametrize("word", ["BRAND_NEW", "OTHER", "RECITATION"])
+def test_geminis_finish_reasons_can_be_named(word, route, either_stream, server, make):
+    server.script(*[Reply("Hello.", finish=word)] * 2)
+    with pytest.raises(OutputError if word == "RECITATION" else ModelError):
+        make(route, retries=0, **either_stream).run("Hi")
+    agent = make(route, retries=0, finish_reasons={word: "stop"}, **either_stream)
+    assert agent.run("Hi").text == "Hello."

@@ -28,6 +28,7 @@ class Reply:
     def __init__(self, step: int, reasons: Mapping[str, str], is_json: bool, markers: bool) -> None:
         self.step, self._reasons = step, reasons
         self._given_finish = ""  # in the provider's words; empty if it gave none
+        self._finish_message = ""
         self._is_json = is_json
         self._blocks, self._at_break = BlockList(), False
         self.finish: str | None = None
@@ -85,6 +86,7 @@ class Reply:
             if (finish := choice.get("finish_reason")) and self.finish in (None, "stop"):
                 self.finish = self._reasons.get(finish.lower(), "unknown")
                 self._given_finish = "" if chunk.get("assumed") else finish
+                self._finish_message = chunk.get("finish_message") or ""
             if choice.get("error"):
                 raise model_error(choice)
         if chunk.get("error"):
@@ -103,7 +105,8 @@ class Reply:
                 "The stream ended before the reply did." if self.size else "The reply was empty."
             )
         if self.finish == "error":
-            raise transient(f"The provider gave up on the reply ({self._given_finish}).")
+            problem = f"The provider gave up on the reply ({self._given_finish})."
+            raise transient(f"{problem} {self._finish_message}".strip())
         if self.finish == "unknown":
             raise unknown_finish(self._given_finish)
         if self._refused:

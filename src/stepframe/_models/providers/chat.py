@@ -5,7 +5,8 @@ Beyond OpenAI's own keys, a chunk's delta may hold `reasoning_content`, `reasoni
 `block` (see `StreamParser.block`), `spans` or `quotes` (citations), `provider_call`, `container`
 (where the provider ran code), and `provider_data` (anything else that must go back with the reply).
 A quote is `{"text", "back", "sources"}`, and starts `back` characters before the end of the text so
-far. `usage` may hold `searches`, the number so far that the provider charges for.
+far. `usage` may hold `searches`, the number so far that the provider charges for. A chunk with a
+finish reason may explain it in `finish_message`.
 """
 
 from __future__ import annotations

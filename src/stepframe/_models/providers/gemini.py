@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stepframe._models.attachments import PDF, Attachment, Limits
 from stepframe._models.providers import gemini_tools
 from stepframe._models.providers.base import Api, Outgoing, Provider, Replay, Route
-from stepframe._models.providers.chat import StreamParser, busy, call, delta
+from stepframe._models.providers.chat import FINISH_REASONS, StreamParser, busy, call, delta
 from stepframe._schemas.validation import subschemas
 from stepframe._types.json import Json, dumps, encode
 
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 _FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY ESCALATION
     IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION MODEL_ARMOR PUP_LIMITED_DISABLED"""
 _REASONS = {
-    "STOP": "stop",
-    **dict.fromkeys(("MAX_TOKENS", "CONTINUATION"), "length"),
-    **dict.fromkeys(_FILTERS.split(), "refusal"),
+    **FINISH_REASONS,
+    "continuation": "length",
+    **dict.fromkeys(_FILTERS.lower().split(), "refusal"),
+    **dict.fromkeys(("finish_reason_unspecified", "image_other", "no_image"), "error"),
 }
 _SIGNATURE = "thoughtSignature"
 # What LiteLLM carries over whole into `parameters`, which is a subset of OpenAPI.
@@ -78,12 +79,10 @@ class GeminiParser(StreamParser):
         if "promptFeedback" in event and event["promptFeedback"].get("blockReason"):
             chunks += self.finish("content_filter")
         elif reason := candidate.get("finishReason"):
-            chunks += (
-                self._end_run() + self._tools.end() + self.finish(_REASONS.get(reason, "error"))
-            )
-            if reason not in _REASONS or (self._call and reason == "STOP"):
-                detail = candidate.get("finishMessage", "The reply is incomplete.")
-                chunks.append({"error": {"message": f"{reason}: {detail}"}})
+            chunks += self._end_run() + self._tools.end()
+            chunks += self.finish(reason, finish_message=candidate.get("finishMessage"))
+            if self._call and _REASONS.get(reason.lower(), "stop") == "stop":
+                chunks.append({"error": {"message": f"{reason}: The reply is incomplete."}})
         return chunks
 
     def _part(self, part: Json) -> list[Json]:
@@ -256,6 +255,7 @@ class Gemini(RelayedGemini):
         "vertex_ai_beta": Route(may_block=True, own_models_only=True),
     }
     apis = (GeminiApi(),)
+    finish_reasons = _REASONS
     places_files = True
     takes_own_ids = system_anywhere = assistant_first = False
 
