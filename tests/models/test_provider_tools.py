@@ -7,6 +7,7 @@ import json
 import pytest
 from fake_provider import Call, Fail, Raw, Reply
 from fake_provider.protocols.bedrock import CONTENT_TYPE, frame
+from fake_provider.raw import DONE, chunk, stream
 from PIL import Image
 from pydantic import TypeAdapter
 from support.agents import of_type
@@ -503,3 +504,21 @@ def test_a_changed_reply_leaves_no_words_in_its_blocks(place, by, make, server, 
         agent.messages = agent.messages.drop(1)
     agent.save(tmp_path / "chat.jsonl")
     assert not [file.name for file in tmp_path.iterdir() if b"hunter2" in file.read_bytes()]
+
+
+@pytest.mark.parametrize("route", ["openai", "direct"])
+@pytest.mark.parametrize("thought", ["", "<think>Hmm.</think>"])
+@pytest.mark.parametrize("has_place", [True, False])
+def test_chat_annotations_are_citations(has_place, thought, route, make, server):
+    place = {"start_index": len(thought) + 9, "end_index": len(thought) + 14} if has_place else {}
+    note = {"type": "url_citation", "url_citation": {"url": URL, "title": "A page", **place}}
+    pieces = [chunk(content=f"{thought}Sunny or "), chunk(content="Sunny.")]
+    server.script(stream(*pieces, chunk(annotations=[note, {"type": "file"}]), chunk("stop"), DONE))
+    server.script("Yes.")
+    agent = make(route)
+    [cited] = agent.run("Oslo?").citations
+    assert (cited["start"], cited["end"]) == ((9, 14) if has_place else (0, 15))
+    assert cited["by"] == "provider"
+    assert [(s["url"], s["title"]) for s in cited["sources"]] == [(URL, "A page")]
+    agent.run("Sure?")
+    assert URL.encode() not in server.requests[1].raw

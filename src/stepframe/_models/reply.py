@@ -12,7 +12,8 @@ from stepframe._models.call_fragments import Fragments, RawCall
 from stepframe._models.errors import model_error, transient, unknown_finish
 from stepframe._models.pricing import Counts, price, tool_fees
 from stepframe._models.provider_calls import ProviderCalls
-from stepframe._models.providers.chat import read_counts, reported_cost
+from stepframe._models.providers.chat import read_counts, reported_cost, url_citations
+from stepframe._models.providers.responses_tools import quotes_in
 from stepframe._models.think_tags import ThinkTags
 from stepframe._types.deltas import GrowingText
 from stepframe._types.errors import ModelError
@@ -36,6 +37,8 @@ class Reply:
         # The provider's own citations. A source is the id of one of our calls, or a `Source`.
         self.spans: list[tuple[int, int, list[Any]]] = []
         self._quotes: list[Json] = []  # those that are placed once the text is whole
+        self._annotations: list[Json] = []
+        self._written: list[str] = []  # the text as it came, which annotations count in
         self.provider_calls = ProviderCalls(step)
         self._container: Json = {}  # where the provider ran code
         self.markers = Markers() if markers else None
@@ -120,13 +123,27 @@ class Reply:
             rest = self.markers.feed(rest) + self.markers.flush()
         if rest := rest + fix_surrogates(self._half):
             deltas.append(self._text.add(rest, self.step))
-        self.spans += located(self.text, self._quotes)
+        self.spans += located(self.text, self._quotes + self._annotated())
         if self.finish == "stop" and not self.calls and not self.text.strip():
             if not (may_be_empty and self._given_finish):
                 raise transient("The reply was empty.")
         return deltas
 
+    def _annotated(self) -> list[Json]:
+        """The quotes for Chat Completions' web citations, which may come before their text."""
+        if not self._annotations:
+            return []
+        written, text = fix_surrogates("".join(self._written)), self.text
+        quotes = quotes_in([{"text": written, "annotations": self._annotations}])
+        return [
+            quote | {"text": text, "start": 0}
+            if quote["text"] == written
+            else quote | {"start": len(text) - quote["back"]}
+            for quote in quotes
+        ]
+
     def _add_text(self, text: str, deltas: list[Json]) -> None:
+        self._written.append(text)
         self.size += len(text)
         if self._half or not text.isascii():
             text = self._half + text
@@ -191,6 +208,9 @@ class Reply:
                 self._unseen += len(str(value))
             elif key == "quotes":
                 self._quotes += [one | {"start": self._text.length - one["back"]} for one in value]
+                self._unseen += len(str(value))
+            elif key == "annotations":
+                self._annotations += url_citations(value)
                 self._unseen += len(str(value))
             elif key == "provider_call":
                 deltas += self.provider_calls.add(value)

@@ -121,6 +121,18 @@ def cite_block(text: str, sources: list[Json]) -> list[Json]:
     return delta(quotes=[{"text": text, "back": len(text.lstrip()), "sources": sources}])
 
 
+def url_citations(annotations: Any) -> list[Json]:
+    """The web citations among a message's annotations, in the flat form of the Responses API."""
+    notes = annotations if isinstance(annotations, list) else ()
+    cited = (note.get("url_citation") for note in notes if isinstance(note, dict))
+    return [
+        {"type": "url_citation", "url": one["url"], "title": one.get("title")}
+        | {key: _count(one, key) for key in ("start_index", "end_index")}
+        for one in cited
+        if isinstance(one, dict) and isinstance(one.get("url"), str)
+    ]
+
+
 def listed(pages: Iterable[tuple[str, str | None]]) -> str:
     """A search's response: a line for each URL and title."""
     return "\n".join(f"{title}: {url}" if title else url for url, title in pages)
