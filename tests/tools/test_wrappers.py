@@ -132,7 +132,9 @@ def bind(function):
 
 
 @pytest.mark.parametrize(
-    "wrapper", [wraps, bare, bare_method, functools.cache, classmethod, bind], ids=str
+    "wrapper",
+    [wraps, bare, bare_method, functools.cache, classmethod, bind],
+    ids=lambda wrapper: wrapper.__name__,
 )
 @pytest.mark.parametrize("name", ["pay", "__call__", "main"])
 def test_options_on_a_method(name, wrapper):
