@@ -86,7 +86,9 @@ def compare(route, model, server, weather, **options):
     ]
     with pytest.raises(ModelError, match="Seen"):
         agent.run(
-            "And here?" if route == "cohere" else ["And here?", Image.new("RGB", (4, 4))],
+            "And here?"
+            if route == "cohere" or model == "deepseek/some-model"
+            else ["And here?", Image.new("RGB", (4, 4))],
             json_mode=structured_outputs_gen("report", [Str("city")]),
             stop_words=["END"],
             options={"max_tokens": 50, "extra_headers": {"x-team": "blue"}},

@@ -16,6 +16,7 @@ from support.stores import db, empty_store, query  # noqa: F401
 from support.workers import nested, receive, worker
 
 from stepframe import Agent, ToolCall, tool
+from stepframe._storage.database import database_at
 from stepframe._storage.store import Store
 from stepframe.testing import ScriptedModel
 
@@ -113,3 +114,14 @@ def test_a_sub_agents_answer_survives_a_stop_in_the_callers_hook(db, via):
         via.run(Agent(after_call=stop, **setup), "Go.")
     via.run(agent := Agent(**setup))
     assert agent.messages.response[1] == "Paid for." and agent.usage["requests"] == 3
+
+
+def test_a_drivers_error_does_not_hide_the_ctrl_c_that_caused_it(tmp_path):
+    def work(sql):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            sql("NOT A STATEMENT")
+
+    with pytest.raises(KeyboardInterrupt):
+        database_at(tmp_path / "chats.db").run(work)

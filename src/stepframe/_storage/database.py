@@ -12,6 +12,7 @@ Rules:
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 import weakref
@@ -69,6 +70,16 @@ def outside_transactions(work: Callable[[], None]) -> None:
 def _catch_up() -> None:
     while _thread.postponed and not _thread.depth:
         _thread.postponed.pop()()
+
+
+def _interrupt_behind(error: BaseException, earlier: BaseException | None) -> BaseException | None:
+    """psycopg can fail while it cleans up after Ctrl-C, and its error then takes Ctrl-C's place."""
+    cause = error.__context__
+    while cause is not None and cause is not earlier:
+        if not isinstance(cause, Exception | GeneratorExit):
+            return cause
+        cause = cause.__context__
+    return None
 
 
 class Database:
@@ -142,7 +153,7 @@ class Database:
             ticket.put(None)
 
     def _run(self, work: Callable[[Any], T], write: bool) -> T:
-        dialect = self.dialect
+        dialect, earlier = self.dialect, sys.exc_info()[1]
         for _ in range(2):
             link = None
             try:
@@ -156,6 +167,8 @@ class Database:
                 self._idle.append(sound)
                 return result
             except (dialect.error, OSError) as error:
+                if interrupt := _interrupt_behind(error, earlier):
+                    raise interrupt from None
                 problem, is_silence = " ".join(str(error).split()), dialect.is_silence(error)
                 self._silences += is_silence
                 if is_broken := is_silence or getattr(link, "broken", False):
